@@ -1,0 +1,1 @@
+"""Kernel program to source text, one folder a target."""

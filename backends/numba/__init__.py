@@ -1,0 +1,1 @@
+"""The CPU target: SIMD kernels compiled by numba."""

@@ -1,0 +1,1 @@
+"""What numba kernels need at run time. Compiled packages carry a copy of this folder."""

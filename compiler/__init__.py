@@ -1,0 +1,1 @@
+"""Syntax tree to checked problem, derivatives, kernel program and package."""

@@ -1,0 +1,1 @@
+"""Syntax tree to checked problem: names, shapes and meanings."""

@@ -1,0 +1,1 @@
+"""A compiler for stochastic control problems."""

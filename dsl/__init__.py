@@ -1,0 +1,1 @@
+"""Spec text to syntax tree: the grammar, the parser and located errors."""

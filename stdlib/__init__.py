@@ -1,0 +1,1 @@
+"""The algorithms, their run-time support and the library of .ctl files."""

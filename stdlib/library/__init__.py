@@ -1,0 +1,1 @@
+"""The .ctl files that any spec may import."""
