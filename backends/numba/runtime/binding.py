@@ -9,7 +9,7 @@ from numba import types
 from numba.core.typing.templates import AbstractTemplate, Signature, infer_global, signature
 from numba.extending import lower_builtin, models, register_model
 
-from .emitter import BIT, FLOAT32, FLOAT64, INT32, Emit, Pointer, Value
+from .emitter import BIT, FLOAT32, FLOAT64, INT32, Emit, Pointer, Value, align_stack
 from .machine import lane_count
 
 
@@ -82,6 +82,7 @@ def _match(result: Kind, parameters: Sequence[Kind], arguments: Sequence[types.T
 def _lower(
     emit: Callable[..., Any], parameters: Sequence[Kind], context: Any, builder: Any, call: Signature, values: Any
 ) -> ir.Value:
+    align_stack(builder.function)
     (precision,) = _precisions(call.args)
     operands: list[Value | Pointer] = []
     for kind, given, value in zip(parameters, call.args, values, strict=True):

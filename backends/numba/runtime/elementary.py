@@ -153,10 +153,12 @@ def _library_cos(x: Value) -> Value:
 @subroutine(results=2)
 def _sincos(x: Value) -> list[Value]:
     k, quadrant = _nearest(x, 2 / math.pi)
+    # Three terms leave r accurate even beside a multiple of pi / 2, until k is huge.
     r = x
     for term in _split(_HALF_PI, *[_mantissa(x) + 1] * 3):
         r = k.fma(-term, r)
     square = r * r
+    # The reduction loses the sign of a zero.
     sine = select(x.equals(0), x, r * square.polynomial(coefficients.SIN[x.width]))
     cosine = square.polynomial(coefficients.COS[x.width])
     odd = quadrant << x.width - 1 < 0

@@ -273,6 +273,11 @@ def loop(builder: ir.IRBuilder, start: Value | int, stop: Value | int, step: int
     builder.position_at_end(end)
 
 
+def align_stack(function: ir.Function) -> None:
+    """LLVM would leave spilled vectors straddling cache lines."""
+    function.attributes.alignstack = 64
+
+
 def lane_by_lane(emit: Callable[..., Value], *vectors: Value) -> Value:
     """Apply scalar code, such as a call to the C library, to each lane in a loop."""
     builder, count = vectors[0].builder, vectors[0].count
@@ -294,6 +299,7 @@ def subroutine(*attributes: str, results: int = 1) -> Callable[[Emit], Emit]:
             result = ir.LiteralStructType([kinds[0]] * results) if results else ir.VoidType()
             function = ir.Function(module, ir.FunctionType(result, kinds), name)
             function.linkage = "internal"
+            align_stack(function)
             for attribute in ("nounwind", *attributes, *(["readnone"] if results else [])):
                 function.attributes.add(attribute)
             builder = ir.IRBuilder(function.append_basic_block("entry"))

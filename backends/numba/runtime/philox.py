@@ -13,14 +13,11 @@ from .binding import INDEX, NOTHING, OUTPUT, primitive
 from .elementary import log_of_normal
 from .emitter import FLOAT32, FLOAT64, INT32, INT64, Pointer, Value, integers, loop, select, subroutine
 from .lanes import widths
-from .machine import REGISTERS, VECTOR_BYTES
 
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 _ROUNDS = 10
 _LOW = 0xFFFFFFFF
-# Lanes encrypted together: their four words fill half of the registers.
-_BATCH = REGISTERS // 8 * VECTOR_BYTES // 4
 
 
 def _swapped(lane: int) -> int:
@@ -64,17 +61,16 @@ def _encrypt(counter: list[Value], keys: list[list[Value]]) -> list[Value]:
 def _fill_words(
     tiles: Pointer, blocks: Value, block: Value, path: Value, stream: Value, sweep: Value, seed: Value
 ) -> None:
-    """Leave the raw words at the start of each tile. A pass of its own keeps the rounds within the registers."""
+    """Leave the raw words at the start of each tile."""
     builder, (tile, _) = tiles.builder, widths(tiles)
-    batch = min(_BATCH, tile)
     key = (seed.to(INT32), (seed >> 32).to(INT32))
     keys = [[word + (r * step & _LOW) for word, step in zip(key, _KEY_STEPS, strict=True)] for r in range(_ROUNDS)]
-    # With blocks innermost, LLVM hoists most of the first three rounds.
-    with loop(builder, 0, tile, batch) as lane, loop(builder, 0, blocks) as b:
-        paths = integers(builder, range(batch)) + (path + lane)
+    paths = integers(builder, range(tile)) + path
+    # LLVM hoists most of the first three rounds. A whole tile spills, but fewer lanes wait longer on the multiplier.
+    with loop(builder, 0, blocks) as b:
         counter = [paths, (block + b).to(INT32), stream.to(INT32), sweep.to(INT32)]
         for j, word in enumerate(_encrypt(counter, keys)):
-            ((tiles + (4 * b + j) * tile).view(INT32) + lane).store(word)
+            (tiles + (4 * b + j) * tile).store(word)
 
 
 def _uniform64(word: Value) -> Value:
@@ -91,12 +87,12 @@ def _squared_radius32(word: Value) -> Value:
     return f.muladd(f.polynomial(coefficients.RADIUS), halvings.to(FLOAT32) * math.log(4))
 
 
-def _box_muller(first: Value, second: Value, single: bool) -> tuple[Value, Value]:
-    radius = (_squared_radius32(first) if single else log_of_normal(_uniform64(first)) * -2).intrinsic("sqrt")
+def _rotate(radius: Value, word: Value) -> tuple[Value, Value]:
+    """The radius times the cosine and the sine of 2 pi u(word)."""
     # The angle is pi * t plus a whole number of half turns, with |t| < 1/2. An odd number flips both signs.
-    doubled = second << 1
+    doubled = word << 1
     t = doubled.to(radius.element).muladd(2.0**-32, 2.0**-32)
-    odd = ((second ^ doubled) & 1 << 31).to(radius.bits.element, signed=False) << radius.width - 32
+    odd = ((word ^ doubled) & 1 << 31).to(radius.bits.element, signed=False) << radius.width - 32
     radius = (radius.bits ^ odd).view(radius.element)
     square = t * t
     cosine = square.polynomial(coefficients.COS_PI[t.width])
@@ -119,11 +115,16 @@ def fill_normal(
     tile, _ = widths(scratch)
     tiles = scratch + slot * tile
     _fill_words(tiles, blocks, first_block, first_path, stream, sweep, seed)
+    # Separate passes have short chains of dependence, so the processor overlaps their iterations.
     with loop(scratch.builder, 0, 4 * blocks, 2) as pair:
-        places = [tiles + pair * tile, tiles + (pair + 1) * tile]
-        first, second = (place.view(INT32).load(tile) for place in places)
-        for place, normal in zip(places, _box_muller(first, second, scratch.element == FLOAT32), strict=True):
-            place.store(normal)
+        even = tiles + pair * tile
+        word = even.view(INT32).load(tile)
+        even.store(_squared_radius32(word) if scratch.element == FLOAT32 else log_of_normal(_uniform64(word)) * -2)
+    with loop(scratch.builder, 0, 4 * blocks, 2) as pair:
+        even, odd = tiles + pair * tile, tiles + (pair + 1) * tile
+        x, y = _rotate(even.load(tile).intrinsic("sqrt"), odd.view(INT32).load(tile))
+        even.store(x)
+        odd.store(y)
 
 
 @primitive(OUTPUT, INDEX, INDEX, INDEX, INDEX, INDEX, INDEX, INDEX, returns=NOTHING)
