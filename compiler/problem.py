@@ -1,0 +1,163 @@
+"""A checked problem: what the checker makes of a spec, and what algorithms build on.
+
+Every expression is an `Array` over the buffers declared here, with lets, consts and functions expanded.
+A declared name's buffer has that name. The compiler's own buffers have a space in theirs, so none can clash.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from ctlc.compiler.arrays import Array
+from ctlc.compiler.graph import Axis, Buffer, Level, Node, integer
+from ctlc.dsl.errors import Span
+
+STEP = integer("step")  # counts steps from 0; at the horizon it equals their number
+DT = Buffer("time step", (), Level.FIXED)  # continuous time has t = STEP * DT, and discrete time t = STEP
+PARTICLE = Axis("particle", "particles")  # `avg` is the mean along this axis
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A condition on the params, tested before every run: `holds` is 1 where it does and 0 where not.
+
+    It may depend on `STEP`. It is then tested at every step, and at the horizon too if `at_horizon`.
+    """
+
+    holds: Node
+    message: str
+    span: Span
+    at_horizon: bool = False
+
+
+@dataclass(frozen=True)
+class Param:
+    """A FIXED buffer and where its value comes from: data, or an expression in earlier params.
+
+    With `function`, the value is that function of numpy.linalg applied to the expression.
+    The run is refused with `failure` where that function has no answer.
+    """
+
+    buffer: Buffer
+    value: Array | np.ndarray
+    span: Span
+    settable: bool = False
+    function: Literal["inv", "cholesky"] | None = None
+    failure: str = ""
+
+
+@dataclass(frozen=True)
+class Draw:
+    """A PATH buffer of independent standard normals or uniforms on (0, 1), drawn at the start or at each step."""
+
+    buffer: Buffer
+    law: Literal["normal", "uniform"]
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Where a value must lie. A box has `low` and `high` of the value's shape, and a ball a scalar `radius`."""
+
+    kind: Literal["box", "simplex", "ball"]
+    low: Array | None = None
+    high: Array | None = None
+    radius: Array | None = None
+
+
+@dataclass(frozen=True)
+class State:
+    buffer: Buffer  # PATH
+    initial: Array  # in params, learn values and `Problem.start_draws`
+    next: Array  # the value after one step, already within its bounds
+    span: Span  # of its `dx` or `next` line
+
+
+@dataclass(frozen=True)
+class Control:
+    buffer: Buffer  # PATH
+    domain: Domain | None  # in params, time and states
+    policy: Array | None  # as written, not yet projected on the domain; it reads no control
+    span: Span
+
+
+@dataclass(frozen=True)
+class Learned:
+    buffer: Buffer  # SHARED
+    initial: Array  # in params
+    domain: Domain | None  # a box, in params
+    span: Span
+
+
+@dataclass(frozen=True)
+class Weight:
+    """One coordinate of a particle. The buffer is SHARED, of shape ("particles", *shape), read along `PARTICLE`."""
+
+    buffer: Buffer
+    span: Span
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(int(size) for size in self.buffer.shape[1:])
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The reference law of some weights. Every weight has exactly one.
+
+    `potential` is U = -log density for one particle, so it has the axis `PARTICLE`; it is None for a law with
+    no density. `samples` holds a draw of each weight, in params and `draws`; it is None for gibbs(U), whose
+    potential also lacks its normalising constant. `supports` holds each weight's box, if it has one.
+    """
+
+    weights: tuple[Weight, ...]
+    potential: Node | None
+    samples: tuple[Array, ...] | None
+    draws: tuple[Draw, ...]
+    supports: tuple[Domain | None, ...]
+    span: Span
+
+
+@dataclass(frozen=True)
+class Solve:
+    """A `solve` line. An option is a string, a list of strings, or an Array in params."""
+
+    algorithm: str
+    options: dict[str, Any]
+    span: Span
+    option_spans: dict[str, Span]
+
+
+@dataclass
+class Problem:
+    name: str  # the file's name, as messages show it
+    continuous: bool
+    steps: Node | None  # a real in params; None for `horizon inf`
+    dt: Node | None  # the value of `DT`: 1 in discrete time, None for `horizon inf` with no step
+    horizon_span: Span
+    discount: Node  # the factor for one step, in params and `DT`; the node ONE without discounting
+    maximise: bool
+    running: Node  # as written, so a rate in continuous time, and a reward if `maximise`
+    terminal: Node
+    cost_spans: list[Span] = field(default_factory=list)
+    entropy: Node | None = None
+    entropy_span: Span | None = None
+    params: list[Param] = field(default_factory=list)  # each after those that it reads
+    requirements: list[Requirement] = field(default_factory=list)
+    states: list[State] = field(default_factory=list)
+    controls: list[Control] = field(default_factory=list)
+    learned: list[Learned] = field(default_factory=list)
+    weights: list[Weight] = field(default_factory=list)
+    references: list[Reference] = field(default_factory=list)
+    start_draws: list[Draw] = field(default_factory=list)
+    step_draws: list[Draw] = field(default_factory=list)
+    reports: dict[str, Array] = field(default_factory=dict)
+    report_spans: dict[str, Span] = field(default_factory=dict)
+    solves: list[Solve] = field(default_factory=list)
+    consts: list[str] = field(default_factory=list)
+    labels: dict[Node, str] = field(default_factory=dict)  # the let that names a node
+    origins: dict[Node, Span] = field(default_factory=dict)  # the innermost expression that made a node
+    files: list[Path] = field(default_factory=list)  # every file read beside the spec itself: imports and data

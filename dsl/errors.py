@@ -1,0 +1,52 @@
+"""Places in a spec, and errors that point at them."""
+
+from __future__ import annotations
+
+import difflib
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ctlc.stdlib.runtime.errors import SpecError
+
+_WIDEST_EXCERPT = 100
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of one line. Lines count from 1 and columns from 0."""
+
+    file: str
+    line: int
+    column: int
+    length: int
+    text: str  # the whole line
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}, line {self.line}"
+
+    @property
+    def excerpt(self) -> str:
+        """The line, cut to a readable width, over a caret."""
+        start = max(0, self.column - _WIDEST_EXCERPT // 2) if len(self.text) > _WIDEST_EXCERPT else 0
+        shown = "".join(c if c.isprintable() else " " for c in self.text[start : start + _WIDEST_EXCERPT])
+        column = self.column - start
+        marked = _width(shown[column : column + self.length])
+        return f"    {shown}\n    {' ' * _width(shown[:column])}{'^' * max(1, marked)}"
+
+    def describe(self, message: str, hint: str = "") -> str:
+        return f"{self.place}: {message}\n{self.excerpt}" + (f"\nhint: {hint}" if hint else "")
+
+    def error(self, message: str, hint: str) -> SpecError:
+        return SpecError(self.describe(message, hint))
+
+
+def _width(text: str) -> int:
+    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+
+
+def suggestion(name: str, known: Iterable[str], otherwise: str) -> str:
+    """A hint that offers the nearest known name."""
+    near = difflib.get_close_matches(name, list(known), n=1)
+    return f"did you mean {near[0]}?" if near else otherwise
