@@ -162,6 +162,10 @@ class ArrayCode:
         paths = dims(node)[len(node.axes) :]
         name = self._bind("placed", f"xp.zeros({self.shape(axis.size for axis in dims(node))})")
         for part in graph.parts(node):
+            if not part.over and not rest:
+                place = ", ".join(self.value(part.indices[targets.index(axis)]) for axis in node.axes)
+                self.lines.append(f"{name}[{place}] += {self.value(part.value)}")
+                continue
             space = (*part.over, *rest)
             places = dict(zip(targets, part.indices, strict=True))
             index = tuple_text(self.filled(places.get(axis, graph.position(axis)), space) for axis in node.axes)

@@ -1,0 +1,11 @@
+"""The numba back end, as the compiler sees it."""
+
+from ctlc.backends.numba.printer import emit
+from ctlc.compiler.target import Target
+
+TARGET = Target(
+    emit=emit,
+    runtime="ctlc.backends.numba.runtime",
+    requires=("numpy", "scipy", "numba"),
+    stores_activations=True,
+)
