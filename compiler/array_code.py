@@ -175,8 +175,11 @@ class ArrayCode:
 
 def _is_contraction(node: Node) -> bool:
     """A product that is larger than its factors, so that it should be summed without being formed."""
-    return node.op == "mul" and all(0 < len(dims(arg)) for arg in node.args) and len(dims(node)) > 1 and (
-        dims(node.args[0]) != dims(node.args[1])
+    return (
+        node.op == "mul"
+        and all(0 < len(dims(arg)) for arg in node.args)
+        and len(dims(node)) > 1
+        and (dims(node.args[0]) != dims(node.args[1]))
     )
 
 

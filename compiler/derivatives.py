@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array
-from ctlc.compiler.calculus import partial
 from ctlc.compiler.graph import ONE, ZERO, Axis, Buffer, Node, Part, position, walk
 from ctlc.compiler.indexing import gather, is_computed, reduce, scatter, sum_over
 from ctlc.compiler.operations import apply, div, mul, neg, real, total, where
@@ -84,6 +83,8 @@ class Gradient:
             return where(first, cotangent, 0) if which == len(args) - 2 else where(first, 0, cotangent)
         if op in ("floor", "floordiv", "real"):
             return ZERO
+        from ctlc.compiler.calculus import partial  # sympy is slow to import, and `ctlc check` needs none of it
+
         slope = (neg(apply("floordiv", *args)) if which else ONE) if op == "mod" else partial(node, which)
         share = div(cotangent, slope.args[1]) if slope.op == "div" and slope.args[0] is ONE else mul(cotangent, slope)
         if node in self._in_branch and self._may_be_infinite(slope):

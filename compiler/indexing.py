@@ -171,7 +171,9 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
     if node.op == "gather":
         return gather(args[0], dict(zip(node.data, args[1:], strict=True)))
     changed = dict(zip(node.args, args, strict=True))
-    parts = [Part(tuple(changed[i] for i in part.indices), changed[part.value], part.over) for part in graph.parts(node)]
+    parts = [
+        Part(tuple(changed[i] for i in part.indices), changed[part.value], part.over) for part in graph.parts(node)
+    ]
     return scatter(node.data[0], parts)
 
 

@@ -75,7 +75,9 @@ class _Lowering:
     def _block(self, block: Block) -> list[Instruction]:
         read = set(graph.buffers_read(node for effect in block.effects for node in effect.nodes))
         last = [
-            Effect(effect.buffer, Part(effect.part.indices, copy(effect.part.value, effect.part.over), effect.part.over))
+            Effect(
+                effect.buffer, Part(effect.part.indices, copy(effect.part.value, effect.part.over), effect.part.over)
+            )
             for effect in block.effects
             if effect.buffer in read
         ]

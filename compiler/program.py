@@ -6,6 +6,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, Shape
@@ -28,6 +29,9 @@ class Effect:
     @property
     def nodes(self) -> tuple[Node, ...]:
         return (self.part.value, *self.part.indices)
+
+    def rewritten(self, form: Callable[[Node], Node]) -> Effect:
+        return Effect(self.buffer, Part(tuple(map(form, self.part.indices)), form(self.part.value), self.part.over))
 
 
 @dataclass(frozen=True)
@@ -162,12 +166,9 @@ class Kernel:
 
 
 def _rewritten(body: list[Statement], form: Callable[[Node], Node]) -> list[Statement]:
-    def effect(old: Effect) -> Effect:
-        return Effect(old.buffer, Part(tuple(map(form, old.part.indices)), form(old.part.value), old.part.over))
-
     def statement(old: Statement) -> Statement:
         if isinstance(old, Block):
-            return Block(tuple(map(effect, old.effects)))
+            return Block(tuple(effect.rewritten(form) for effect in old.effects))
         return replace(old, body=_rewritten(old.body, form)) if isinstance(old, Loop) else old
 
     return list(map(statement, body))
@@ -188,3 +189,13 @@ class Function:
     summary: str
     results: Mapping[str, Array]
     per_path: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that an algorithm's driver needs for one problem. `facts` holds only Python literals."""
+
+    kernels: list[Kernel]
+    functions: list[Function]
+    facts: dict[str, Any]
+    equations: str = ""  # for the package's docstring

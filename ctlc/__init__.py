@@ -1,1 +1,9 @@
 """A compiler for stochastic control problems."""
+
+from ctlc.api import compile
+from ctlc.stdlib.runtime.errors import SolveError, SpecError
+from ctlc.stdlib.runtime.result import Estimate, Result, Trajectories
+from ctlc.stdlib.runtime.run import Progress
+from ctlc.stdlib.runtime.solver import Solver
+
+__all__ = ["Estimate", "Progress", "Result", "SolveError", "Solver", "SpecError", "Trajectories", "compile"]

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ctlc.stdlib.runtime.errors import SpecError
+from ctlc.stdlib.runtime.errors import Place, SpecError, located
 
 _WIDEST_EXCERPT = 100
 
@@ -35,8 +35,13 @@ class Span:
         marked = _width(shown[column : column + self.length])
         return f"    {shown}\n    {' ' * _width(shown[:column])}{'^' * max(1, marked)}"
 
+    @property
+    def located(self) -> Place:
+        """What a compiled solver keeps of a span."""
+        return self.place, self.excerpt
+
     def describe(self, message: str, hint: str = "") -> str:
-        return f"{self.place}: {message}\n{self.excerpt}" + (f"\nhint: {hint}" if hint else "")
+        return located(self.located, message, hint)
 
     def error(self, message: str, hint: str) -> SpecError:
         return SpecError(self.describe(message, hint))

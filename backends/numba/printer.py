@@ -142,10 +142,14 @@ class _Printer:
                     yield from [call] if unless is whole(0) else [f"if {self._text(unless)} == 0:", f"    {call}"]
                 case MatVec(result, matrix, vector, rows, columns):
                     left = (self._name(matrix.buffer), matrix.start, *matrix.strides)
-                    yield self._call("matvec", "scratch", self._start(result), *left, self._start(vector), rows, columns)
+                    yield self._call(
+                        "matvec", "scratch", self._start(result), *left, self._start(vector), rows, columns
+                    )
                 case OuterSum(result, a, b, rows, columns):
                     into = ("sums", self._start(result), result.strides[0])
-                    yield self._call("outer_sum", *into, "scratch", self._start(a), self._start(b), rows, columns, "work")
+                    yield self._call(
+                        "outer_sum", *into, "scratch", self._start(a), self._start(b), rows, columns, "work"
+                    )
 
     def _store(self, store: Store) -> str:
         buffer, index, value = store.buffer, store.index, self._lanes(store.value)

@@ -35,7 +35,7 @@ class Paths:
 
 
 class Device(Protocol):
-    """One solve's access to a processor."""
+    """One solve's access to a processor. Its result keeps it, so several threads may launch at once."""
 
     def ops(self, precision: str) -> Any:
         """The operations of `numpy_ops` on this device's arrays."""
@@ -49,7 +49,9 @@ class Device(Protocol):
     def like(self, values: np.ndarray, model: Any) -> Any:
         """`values` as the kind of array that a caller passed in `model`."""
 
-    def launch(self, kernel: str, precision: str, paths: Paths, given: Mapping[str, Any]) -> dict[str, Tensor]:
+    def launch(
+        self, kernel: str, precision: str, paths: Paths, inputs: Mapping[str, Tensor], sizes: Mapping[str, int]
+    ) -> dict[str, Tensor]:
         """Runs a kernel on inputs made by `array`, and returns its outputs and its sums over the paths."""
 
 

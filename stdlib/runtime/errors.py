@@ -1,4 +1,6 @@
-"""The two ways in which a call fails."""
+"""The two ways in which a call fails, and how a message names its place."""
+
+Place = tuple[str, str]  # "lq.ctl, line 4", and the excerpt with its caret
 
 
 class SpecError(ValueError):
@@ -7,3 +9,7 @@ class SpecError(ValueError):
 
 class SolveError(RuntimeError):
     """A run that failed, or whose answer could not be trusted."""
+
+
+def located(place: Place, message: str, hint: str = "") -> str:
+    return f"{place[0]}: {message}\n{place[1]}" + (f"\nhint: {hint}" if hint else "")

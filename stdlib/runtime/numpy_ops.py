@@ -17,7 +17,7 @@ zeros, arange, permute, broadcast = np.zeros, np.arange, np.transpose, np.broadc
 # Unoptimised einsum stays out of BLAS, whose sums depend on the number of threads.
 einsum = np.einsum
 total, greatest, least = np.add.reduce, np.maximum.reduce, np.minimum.reduce
-add_at = np.add.at
+add_at, concatenate, stack = np.add.at, np.concatenate, np.stack
 
 
 def erf(x: Tensor) -> Tensor:

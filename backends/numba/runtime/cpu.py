@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import os
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -49,7 +50,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, thread_name_prefix="ctlc")
 
 
-class _Workspace:
+class _Workspace(threading.local):
     """One thread's scratch memory. Kernels leave the partial sums at zero."""
 
     def __init__(self) -> None:
@@ -68,7 +69,7 @@ class Cpu:
         if name not in (None, "cpu"):
             raise SpecError(f"the numba back end runs on the cpu, not on {name!r}; use the torch back end for that")
         self._kernels = kernels
-        self._workspaces = [_Workspace() for _ in range(numba.config.NUMBA_NUM_THREADS)]
+        self._workspace = _Workspace()
 
     def ops(self, precision: str) -> ModuleType:
         return numpy_ops
@@ -82,16 +83,18 @@ class Cpu:
     def like(self, values: np.ndarray, model: Any) -> np.ndarray:
         return values
 
-    def launch(self, kernel: str, precision: str, paths: Paths, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    def launch(
+        self, kernel: str, precision: str, paths: Paths, inputs: Mapping[str, Any], sizes: Mapping[str, int]
+    ) -> dict[str, np.ndarray]:
         compiled = self._kernels[kernel]
         signature = compiled.signature
         stride = _round_up(paths.count, _ALIGNMENT)
-        outputs = {name: np.empty((*sized(s, given), stride), precision) for name, s in signature.outputs.items()}
-        arrays = [given[name] for name in signature.inputs]
-        arrays += [np.take(given[name], np.arange(stride), axis=-1, mode="clip") for name in signature.path_inputs]
+        outputs = {name: np.empty((*sized(s, sizes), stride), precision) for name, s in signature.outputs.items()}
+        arrays = [inputs[name] for name in signature.inputs]
+        arrays += [np.take(inputs[name], np.arange(stride), axis=-1, mode="clip") for name in signature.path_inputs]
         flat = [array.reshape(-1) for array in (*arrays, *outputs.values())]
-        integers = [given[name] for name in signature.integers]
-        shapes = {name: sized(shape, given) for name, shape in signature.sums.items()}
+        integers = [sizes[name] for name in signature.integers]
+        shapes = {name: sized(shape, sizes) for name, shape in signature.sums.items()}
         size = sum(map(math.prod, shapes.values()))
         most_chunks = min(_MOST_CHUNKS, max(_FEWEST_CHUNKS, _MOST_PARTIAL_SUMS // max(size, 1)))
         chunk = max(_SMALLEST_CHUNK, _round_up(-(-paths.count // most_chunks), _ALIGNMENT))
@@ -99,16 +102,17 @@ class Cpu:
         tiles, vectors = compiled.memory(*integers)
         keys = (stride, paths.first, paths.seed, paths.sweep)
 
-        def work(workspace: _Workspace, queue: Iterator[int]) -> None:
-            scratch = workspace.get("scratch", precision, tiles * lane_count(precision))
-            partial = workspace.get("partial", precision, vectors * native_count(precision))
+        def work(queue: Iterator[int]) -> None:
+            scratch = self._workspace.get("scratch", precision, tiles * lane_count(precision))
+            partial = self._workspace.get("partial", precision, vectors * native_count(precision))
             for n in queue:
                 end = min((n + 1) * chunk, paths.count)
                 compiled.run(*flat, sums[n], scratch, partial, n * chunk, end, *keys, *integers)
 
         queue = iter(range(len(sums)))
-        others = [_pool(os.getpid()).submit(work, each, queue) for each in self._workspaces[1 : len(sums)]]
-        work(self._workspaces[0], queue)
+        threads = min(numba.config.NUMBA_NUM_THREADS, len(sums))
+        others = [_pool(os.getpid()).submit(work, queue) for _ in range(threads - 1)]
+        work(queue)
         for other in others:
             if not other.cancel():
                 other.result()

@@ -1,0 +1,116 @@
+"""Writes `model.py` of a package: params, conditions, solve lines, and each algorithm's functions and facts.
+
+Text from the spec reaches the code only through `repr` or `Names`.
+"""
+
+from __future__ import annotations
+
+import pprint
+import textwrap
+from collections.abc import Mapping
+
+import numpy as np
+
+from ctlc.compiler import arrays, graph
+from ctlc.compiler.array_code import ArrayCode
+from ctlc.compiler.arrays import Array, scalar
+from ctlc.compiler.graph import Buffer, Level
+from ctlc.compiler.indexing import rewrite
+from ctlc.compiler.naming import Names
+from ctlc.compiler.problem import DT, STEP, Param, Problem, Requirement, Solve
+from ctlc.compiler.program import Function, Plan
+
+_CLASSES = ("Algorithm", "Condition", "Model", "ParamRule", "SolveLine")
+
+
+def model_data(problem: Problem) -> dict[str, np.ndarray]:
+    return {p.buffer.name: np.array(p.value, float) for p in problem.params if isinstance(p.value, np.ndarray)}
+
+
+def model_source(problem: Problem, plans: Mapping[str, Plan], objections: Mapping[str, str | None], root: str) -> str:
+    writer = _Writer()
+    timing = [(DT, problem.dt), (Buffer("step count", (), Level.FIXED), problem.steps)]
+    params = problem.params + [Param(buffer, scalar(node), problem.horizon_span) for buffer, node in timing if node]
+    lists = {
+        "params": [writer.param(param) for param in _time_step_first(params)],
+        "conditions": [writer.condition(requirement) for requirement in problem.requirements],
+        "solves": [writer.solve_line(solve) for solve in problem.solves],
+    }
+    algorithms = [
+        f"{name!r}: {writer.algorithm(plans[name]) if name in plans else f'Algorithm({{}}, {{}}, {objection!r})'}"
+        for name, objection in objections.items()
+    ]
+    fields = [f"name={problem.name!r}", *(f"{key}=[\n{_entries(entries)}]" for key, entries in lists.items())]
+    return "\n\n\n".join(
+        [
+            '"""The problem as data, and the array code that runs outside the kernels."""\n\n'
+            f"from {root}.stdlib.runtime.model import {', '.join(_CLASSES)}",
+            *writer.definitions,
+            f"MODEL = Model(\n{_entries([*fields, f'algorithms={{{chr(10)}{_entries(algorithms)}}}'])})\n",
+        ]
+    )
+
+
+def _time_step_first(params: list[Param]) -> list[Param]:
+    """The time step comes as soon as the params that it reads, because later ones may read it."""
+    step = next((param for param in params if param.buffer == DT), None)
+    if step is None or not isinstance(step.value, Array):
+        return params
+    others, needs = [param for param in params if param is not step], set(graph.buffers_read(step.value.nodes))
+    after = max((n + 1 for n, param in enumerate(others) if param.buffer in needs), default=0)
+    return [*others[:after], step, *others[after:]]
+
+
+def _entries(entries: list[str]) -> str:
+    return "".join(textwrap.indent(f"{entry},\n", "    ") for entry in entries)
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.definitions: list[str] = []
+        self._names = Names(["MODEL", "float", *_CLASSES])
+
+    def function(self, function: Function) -> str:
+        """Defines a function, and returns its name."""
+        code = ArrayCode(
+            Names(["xp", "values", "sizes", "float"]),
+            lambda key: f"sizes[{key!r}]" if isinstance(key, str) else f"values[{key.name!r}]",
+        )
+        results = [f"{key!r}: {code.array(array, function.per_path)}" for key, array in function.results.items()]
+        summary = [f'"""{function.summary}"""'] if function.summary else []
+        name = self._names.fresh(function.name)
+        body = [*summary, *code.lines, f"return {{{', '.join(results)}}}"]
+        self.definitions.append("\n    ".join([f"def {name}(xp, values, sizes):", *body]))
+        return name
+
+    def _value(self, name: str, array: Array) -> str:
+        return self.function(Function(name, "", {"value": array}))
+
+    def param(self, param: Param) -> str:
+        name, shape = param.buffer.name, param.buffer.shape
+        compute = self._value(f"param {name}", param.value) if isinstance(param.value, Array) else None
+        rest = (param.span.located, param.settable, *((param.function, param.failure) if param.function else ()))
+        return f"ParamRule({name!r}, {shape!r}, {compute}, {', '.join(map(repr, rest))})"
+
+    def condition(self, requirement: Requirement) -> str:
+        holds, last_step = scalar(requirement.holds), None
+        if STEP in graph.walk(holds.nodes):
+            root, last_step = requirement.holds, 0 if requirement.at_horizon else -1
+            holds = arrays.build(
+                ("steps",), lambda step: rewrite([root], lambda n, _: step if n is STEP else None)[root]
+            )
+        rest = (requirement.message, requirement.span.located, last_step)
+        return f"Condition({self._value('condition', holds)}, {', '.join(map(repr, rest))})"
+
+    def solve_line(self, solve: Solve) -> str:
+        options = ", ".join(
+            f"{name!r}: {self._value(f'option {name}', value) if isinstance(value, Array) else repr(value)}"
+            for name, value in solve.options.items()
+        )
+        places = {name: span.located for name, span in solve.option_spans.items()}
+        return f"SolveLine({solve.algorithm!r}, {{{options}}}, {solve.span.located!r}, {places!r})"
+
+    def algorithm(self, plan: Plan) -> str:
+        functions = [f"{function.name!r}: {self.function(function)}" for function in plan.functions]
+        facts = pprint.pformat(plan.facts, width=110, sort_dicts=False)
+        return f"Algorithm(\n{_entries([facts, f'{{{chr(10)}{_entries(functions)}}}'])})"

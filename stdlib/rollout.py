@@ -1,0 +1,96 @@
+"""The forward kernel, which runs a closed loop to the horizon, and what its driver needs to know."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ctlc.compiler import arrays, graph
+from ctlc.compiler.arrays import read, scalar
+from ctlc.compiler.graph import ZERO, Buffer, Level, Node
+from ctlc.compiler.operations import add, apply, total
+from ctlc.compiler.problem import STEP, Problem
+from ctlc.compiler.program import Effect, Function, Kernel, put
+from ctlc.stdlib.closed_loop import STEPS, ClosedLoop, work
+from ctlc.stdlib.policies import split, state_vector
+
+COST = Buffer("cost so far", (), Level.PATH)
+
+
+@contextlib.contextmanager
+def time_loop(kernel: Kernel, loop: ClosedLoop) -> Iterator[list[Effect]]:
+    """Starts a path and moves it to the horizon, adding up `COST`. Effects put in the list happen in each step."""
+    problem = loop.problem
+    for stream, draw in enumerate(problem.start_draws):
+        kernel.sample(draw, stream)
+    kernel.do(put(COST, ZERO), *(put(buffer, value) for buffer, value in loop.initial.items()))
+    with kernel.loop(STEP, STEPS):
+        for stream, draw in enumerate(problem.step_draws, len(problem.start_draws)):
+            kernel.sample(draw, stream, STEP)
+        extra: list[Effect] = []
+        yield extra
+        moves = [put(buffer, value) for buffer, value in loop.next.items()]
+        kernel.do(extra, put(COST, add(graph.load(COST), loop.running)), *moves)
+
+
+def forward_kernel(loop: ClosedLoop, switches: Sequence[tuple[Node, Node]] = ()) -> Kernel:
+    """Each of `switches` is a number of one step and one of the horizon. Their total over a path is an output."""
+    problem, states = loop.problem, state_vector(loop.problem)
+    kernel = Kernel("forward", "Runs paths to the horizon, and records them if `record` is 1.")
+    traced = {"states": states, "costs": scalar(graph.load(COST))}
+    if loop.actions:
+        traced["actions"] = arrays.flatten(loop.actions.values())
+    if loop.network:
+        traced["raw"] = loop.network.raw
+    traces = {name: kernel.output(f"recorded {name}", ("recorded", *array.shape)) for name, array in traced.items()}
+    counts = [Buffer(f"switch count {n}", (), Level.PATH) for n in range(len(switches))]
+    kernel.do(*(put(count, ZERO) for count in counts))
+    with time_loop(kernel, loop) as each_step:
+        with kernel.when("record"):
+            kernel.do(*(put(traces[name], array, STEP) for name, array in traced.items()))
+        for count, (running, _) in zip(counts, switches, strict=True):
+            each_step += put(count, add(graph.load(count), running))
+    with kernel.when("record"):
+        kernel.do(*(put(traces[name], traced[name], STEPS) for name in ("states", "costs")))
+    sizes = (arrays.reduce("sum", read(buffer).map(lambda x: apply("abs", x))).node for buffer in loop.next)
+    results = {
+        "path cost": scalar(add(graph.load(COST), loop.terminal)),
+        "state size": scalar(total(sizes)),
+        **{f"report {name}": loop.at_horizon(report) for name, report in problem.reports.items()},
+        **{f"switch {n}": scalar(add(graph.load(counts[n]), last)) for n, (_, last) in enumerate(switches)},
+    }
+    kernel.do(*(put(kernel.output(name, array.shape), array) for name, array in results.items()))
+    kernel.labels = loop.labels
+    return kernel
+
+
+def policy_function(loop: ClosedLoop) -> list[Function]:
+    if not loop.actions:
+        return []
+    vector = read(Buffer("all states", (state_vector(loop.problem).size,), Level.PATH))
+    actions = arrays.substitute(arrays.flatten(loop.actions.values()), split(vector, list(loop.next)))
+    return [Function("policy", "All actions at one step, from all states.", {"actions": actions}, per_path=True)]
+
+
+def rollout_facts(loop: ClosedLoop) -> dict[str, Any]:
+    problem = loop.problem
+    draws = problem.start_draws + problem.step_draws
+    operations = work([loop.running, *(node for array in loop.next.values() for node in array.nodes)])
+    operations[""] += 30 * sum(read(draw.buffer).size for draw in problem.step_draws) + 10
+    return {
+        "states": [(each.buffer.name, each.buffer.shape, each.span.located) for each in problem.states],
+        "controls": [(each.buffer.name, each.buffer.shape, each.span.located) for each in problem.controls],
+        "reports": [(name, array.shape, problem.report_spans[name].located) for name, array in problem.reports.items()],
+        "costs": [span.located for span in problem.cost_spans],
+        "sign": -1 if problem.maximise else 1,
+        "random": bool(draws),
+        "mirrors": any(draw.law == "normal" for draw in draws),
+        "work": operations,
+    }
+
+
+def finite_horizon_objection(problem: Problem, algorithm: str) -> str | None:
+    if problem.steps is not None:
+        return None
+    return problem.horizon_span.describe(f"{algorithm} needs a finite horizon", "write one such as horizon 10")

@@ -1,0 +1,75 @@
+"""Finds the places in a problem where a gradient along paths may mislead. The driver then tests each one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ctlc.compiler import graph
+from ctlc.compiler.arrays import scalar
+from ctlc.compiler.graph import Level, Node, walk
+from ctlc.compiler.indexing import sum_over
+from ctlc.compiler.operations import apply, total, where
+from ctlc.dsl.errors import Span
+from ctlc.stdlib.adjoint import steered_states
+from ctlc.stdlib.closed_loop import ClosedLoop
+
+_SWITCHES = ("lt", "le", "floor", "floordiv", "mod")
+_MOST_WATCHED = 16  # beyond this, the switches of one line are watched together
+
+
+@dataclass(frozen=True)
+class Switch:
+    """Numbers, for one step and for the horizon, that change exactly where a path may jump."""
+
+    running: Node
+    terminal: Node
+    span: Span
+    shared: bool  # the same on all paths, so that no noise smooths it
+
+
+class Suspects:
+    def __init__(self, loop: ClosedLoop) -> None:
+        self._loop, problem = loop, loop.problem
+        bounds = [end for c in problem.controls if c.domain for end in (c.domain.low, c.domain.high, c.domain.radius)]
+        arrays = [
+            *(array for state in problem.states for array in (state.next, state.initial)),
+            *(array for array in [*bounds, *(control.policy for control in problem.controls)] if array),
+        ]
+        self._running = [problem.running, *(node for array in arrays for node in array.nodes)]
+        choices = [each.buffer for each in (*problem.controls, *problem.learned, *problem.weights)]
+        self._active = graph.dependents([*self._running, problem.terminal], [*choices, *steered_states(loop)])
+
+    def roots(self) -> list[Span]:
+        """Where a root or a fractional power is taken, whose slope grows without bound near zero."""
+        nodes = self._find([*self._running, self._loop.problem.terminal], ("sqrt", "pow"))
+        return list(dict.fromkeys(map(self._span, nodes)))
+
+    def switches(self) -> list[Switch]:
+        loop = self._loop
+        running, terminal = (self._find(roots, _SWITCHES) for roots in (self._running, [loop.problem.terminal]))
+        groups: dict[object, list[Node]] = {}
+        for node in dict.fromkeys(running + terminal):
+            key = node if len(running) + len(terminal) <= _MOST_WATCHED else self._span(node).line
+            groups.setdefault(key, []).append(node)
+        return [
+            Switch(
+                loop.closed(scalar(total(_count(node) for node in nodes if node in running))).node,
+                loop.at_horizon(scalar(total(_count(node) for node in nodes if node in terminal))).node,
+                self._span(nodes[0]),
+                any(node.level < Level.PATH for node in nodes),
+            )
+            for nodes in groups.values()
+        ]
+
+    def _find(self, roots: list[Node], ops: tuple[str, ...]) -> list[Node]:
+        return [node for node in walk(roots) if node.op in ops and node.kind != "int" and node in self._active]
+
+    def _span(self, node: Node) -> Span:
+        problem = self._loop.problem
+        users = (user for user in problem.origins if node in walk([user]))
+        return problem.origins.get(node) or problem.origins.get(next(users, node)) or problem.horizon_span
+
+
+def _count(node: Node) -> Node:
+    number = where(node, 1, 0) if node.kind == "bool" else apply("floordiv", *node.args) if node.op == "mod" else node
+    return sum_over(number, number.axes)

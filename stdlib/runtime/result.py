@@ -1,0 +1,71 @@
+"""What a solve returns."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A Monte Carlo mean and its standard error: two numbers, or two arrays of one shape."""
+
+    mean: Any
+    stderr: Any
+
+
+@dataclass(frozen=True)
+class Trajectories:
+    """Simulated paths. The first dimension of each array is the path, and the second is time."""
+
+    t: np.ndarray  # (steps + 1,)
+    states: dict[str, np.ndarray]  # (paths, steps + 1, ...)
+    controls: dict[str, np.ndarray]  # (paths, steps, ...)
+    cost: np.ndarray  # (paths,), a reward if the spec has one
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """Fields are None where they do not apply."""
+
+    algorithm: str
+    seed: int
+    maximise: bool = False  # whether values are rewards
+    paths: int | None = None  # behind the estimates
+    value: Estimate | None = None
+    objective: Estimate | None = None
+    baseline: Estimate | None = None
+    reports: dict[str, Estimate] | None = None
+    learned: dict[str, np.ndarray] | None = None
+    particles: dict[str, np.ndarray] | None = None
+    converged: bool | None = None
+    history: np.ndarray | None = None  # a record for each iteration: "iteration", "value", "paths"
+    warnings: list[str] = field(default_factory=list)
+    policy: Callable[[float, Any], Any] | None = None
+    simulate: Callable[..., Trajectories] | None = None
+
+    def __repr__(self) -> str:
+        value = f": value {self.value.mean:.6g} ± {self.value.stderr:.2g}" if self.value else ""
+        return f"<result of {self.algorithm}{value}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field but the functions, as plain lists and numbers for JSON. None stands for inf and NaN."""
+        fields = {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
+        return {name: _plain(value) for name, value in fields.items() if name not in ("policy", "simulate")}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Estimate):
+        return _plain({"mean": value.mean, "stderr": value.stderr})
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain({name: value[name] for name in value.dtype.names} if value.dtype.names else value.tolist())
+    if isinstance(value, dict):
+        return {name: _plain(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_plain(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

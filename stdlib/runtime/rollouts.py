@@ -1,0 +1,198 @@
+"""Forward runs of a fixed policy: estimates, recorded paths, and the cause when a path fails."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from .device import Paths
+from .errors import Place, SolveError, SpecError, located
+from .model import Values
+from .options import COMMON
+from .result import Estimate, Trajectories
+from .run import Run
+
+# Sweeps number independent sets of paths. Training takes its own from FIRST_FREE_SWEEP on.
+ESTIMATES, RECORDINGS, FIRST_FREE_SWEEP = 0, 1, 2
+_NUMBERS_AT_ONCE = 1 << 21
+_LARGEST_BATCH = 1 << 16
+_FIRST_BATCH = 4096
+_MOST_DEFAULT_PATHS = 1 << 21
+Declared = Sequence[tuple[str, tuple[int, ...], Place]]
+
+
+class Moments:
+    """A running mean and sum of squared deviations, merged batch by batch (Chan's formula)."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.mean: Any = 0.0
+        self._squares: Any = 0.0
+
+    def add(self, values: np.ndarray) -> None:
+        deviations = values - values[..., :1]  # exact where all paths agree
+        shift, count = deviations.mean(axis=-1), values.shape[-1]
+        gap = values[..., 0] + shift - self.mean
+        self._squares += np.square(deviations - shift[..., None]).sum(axis=-1)
+        if self.count:
+            self._squares += gap**2 * (self.count * count / (self.count + count))
+        self.count += count
+        self.mean += gap * (count / self.count)
+
+    def estimate(self, random: bool, sign: int = 1) -> Estimate:
+        variance = self._squares / (self.count - 1) if self.count > 1 else self._squares + (math.nan if random else 0)
+        mean, stderr = sign * self.mean + 0.0, np.sqrt(variance / self.count)
+        return Estimate(mean, stderr) if np.ndim(mean) else Estimate(float(mean), float(stderr))
+
+
+@dataclass(frozen=True)
+class Rollouts:
+    """The forward kernel with all that it reads beside the params."""
+
+    run: Run
+    buffers: Values = field(default_factory=dict)
+    sizes: Mapping[str, int] = field(default_factory=dict)
+
+    def integers(self, **changed: int) -> dict[str, int]:
+        defaults = {"steps": self.run.steps, "mirror": 1, "baseline": 0, "record": 0, "recorded": 0}
+        return {**defaults, **self.sizes, **changed}
+
+    def work(self) -> float:
+        """Roughly the arithmetic operations of one path."""
+        return self.run.steps * sum(count * self.sizes.get(size, 1) for size, count in self.run.facts["work"].items())
+
+    def outputs(self, paths: Paths, precision: str = "float64", **changed: int) -> Values:
+        run = self.run
+        found = run.launch("forward", precision, paths, run.upload(self.buffers, precision), self.integers(**changed))
+        return {name: run.device.to_numpy(values) for name, values in found.items()}
+
+    def record(self, paths: Paths, precision: str = "float64") -> Values:
+        return self.outputs(paths, precision, record=1, recorded=self.run.steps + 1)
+
+    def estimates(
+        self, paths: int | None, precision: str, budget: float, target: Callable[[str, Estimate], Any]
+    ) -> tuple[Estimate, dict[str, Estimate], int]:
+        """The value, the reports and the number of paths.
+
+        Unless that number is given, it grows until each standard error meets its `target` or the work its `budget`.
+        """
+        facts = self.run.facts
+        moments = {"path cost": Moments()} | {f"report {name}": Moments() for name, _, _ in facts["reports"]}
+
+        def estimate(name: str) -> Estimate:
+            return moments[name].estimate(facts["random"], facts["sign"] if name == "path cost" else 1)
+
+        most = int(np.clip(budget / self.work(), 256, _MOST_DEFAULT_PATHS))
+        done, wanted = 0, (paths or min(_FIRST_BATCH, most)) if facts["random"] else 1
+        while done < wanted:
+            for batch in self._batches(done, wanted):
+                outputs = self.outputs(batch, precision)
+                self.require_finite(outputs, batch, precision)
+                for name, each in moments.items():
+                    each.add(outputs[name])
+                if paths or done:
+                    self.run.tell("estimating", (batch.first + batch.count) / wanted)
+            done = wanted
+            if facts["random"] and paths is None:
+                ratios = [
+                    np.nan_to_num(np.divide(e.stderr, target(n, e))).max() for n in moments for e in [estimate(n)]
+                ]
+                needed = done * min(max(ratios), 1e6) ** 2
+                wanted = min(most, 1024 * math.ceil(1.1 * needed / 1024)) if needed > done else done
+        if any(np.isinf(estimate(name).stderr).any() for name in moments):
+            raise SolveError("the results are too large to average; the paths are close to blowing up")
+        return estimate("path cost"), {name: estimate(f"report {name}") for name, _, _ in facts["reports"]}, done
+
+    def _batches(self, first: int, end: int) -> Iterator[Paths]:
+        width = 2 + sum(math.prod(shape) for _, shape, _ in self.run.facts["reports"])
+        size = max(256, min(_LARGEST_BATCH, _NUMBERS_AT_ONCE // width))
+        for start in range(first, end, size):
+            yield Paths(min(size, end - start), self.run.seed, ESTIMATES, start)
+
+    def require_finite(self, outputs: Values, paths: Paths, precision: str = "float64") -> None:
+        """Raises a SolveError that says what first stopped being finite, on the first path where something did."""
+        watched = ["state size", "path cost", *(f"report {name}" for name, _, _ in self.run.facts["reports"])]
+        for name in watched:
+            finite = np.isfinite(outputs[name]).reshape(-1, paths.count).all(axis=0)
+            if not finite.all():
+                failed = replace(paths, count=1, first=paths.first + int(finite.argmin()))
+                raise SolveError(self._failure(self.record(failed, precision)))
+
+    def _failure(self, path: Values) -> str:
+        facts, steps, dt = self.run.facts, self.run.steps, self.run.dt
+        undefined = "look for a log or root of a negative number, a division by zero, or an index out of range"
+        found = []  # by time, then in the order in which a step computes them
+        for order, kind, key, rows in ((0, "state", "states", steps + 1), (1, "control", "actions", steps)):
+            declared = facts[f"{kind}s"]
+            for (name, shape, place), values in zip(declared, _pieces(path, key, declared, rows), strict=True):
+                for step, *index in np.argwhere(~np.isfinite(values[0]))[:1]:
+                    label = f"the {kind} {name}{[int(n) for n in index] if shape else ''}"
+                    before = np.abs(path["recorded states"][max(step - 1, 0)]).max()
+                    if kind == "state" and step and (np.isinf(values[0][step]).any() or before > 1e15):
+                        hint = "if the equation is stiff, use more steps; otherwise check its signs and params"
+                        found.append((step, order, located(place, f"{label} blew up at t = {step * dt:g}", hint)))
+                    else:
+                        found.append(
+                            (step, order, located(place, f"{label} is undefined at t = {step * dt:g}", undefined))
+                        )
+        if not found and not np.isfinite(path["path cost"]).all():
+            failed = np.flatnonzero(~np.isfinite(path["recorded costs"][:, 0]))
+            step, kind = (failed[0] - 1, "running") if failed.size else (steps, "terminal")
+            place = next((each for each in facts["costs"] if kind in each[1]), facts["costs"][0])
+            what = f"the {kind} {'cost' if facts['sign'] > 0 else 'reward'} is not finite at t = {step * dt:g}"
+            found.append((step, 2, located(place, what, undefined)))
+        for name, _, place in facts["reports"]:
+            if not np.isfinite(path[f"report {name}"]).all():
+                found.append(
+                    (steps, 3, located(place, f"the report {name} is not finite at t = {steps * dt:g}", undefined))
+                )
+        return min(found)[2] if found else "the states grew too large to represent"
+
+    def policy(self, t: float, x: Any) -> Any:
+        """The action at time t. `x` is all states in the order declared, (d,) or (n, d); the answer (p,) or (n, p)."""
+        run = self.run
+        states, size = run.device.to_numpy(x), sum(math.prod(shape) for _, shape, _ in run.facts["states"])
+        if states.ndim > 2 or (states.shape or (1,))[-1] != size:
+            raise SpecError(f"the policy takes states of shape ({size},) or (n, {size}), not {states.shape}")
+        position = float(t) / run.dt + 1e-6  # a time that is on the grid but for rounding belongs to its own step
+        if not 0 <= position <= run.steps + 1e-3:
+            raise SpecError(f"the policy is for times from 0 to {run.steps * run.dt:g}, not {float(t):g}")
+        rows = states.reshape(-1, size)
+        sizes = self.integers(step=min(int(position), run.steps - 1), paths=len(rows))
+        actions = run.call("policy", {**self.buffers, "all states": rows.T}, sizes)["actions"].T
+        return run.device.like(actions if states.ndim == 2 else actions[0], x)
+
+    def simulate(
+        self, paths: int = 1000, params: Mapping[str, Any] | None = None, seed: int | None = None
+    ) -> Trajectories:
+        """Fresh paths under this policy, perhaps in a world with other params."""
+        try:
+            chosen = Paths(COMMON["paths"](paths), self.run.seed if seed is None else COMMON["seed"](seed), RECORDINGS)
+        except ValueError as wanted:
+            raise SpecError(f"paths and seed must be whole numbers; one of them is not {wanted}") from None
+        world = replace(self, run=self.run.with_params(params))
+        facts, steps = world.run.facts, world.run.steps
+        with np.errstate(all="ignore"):
+            recorded = world.record(chosen)
+            world.require_finite(recorded, chosen)
+
+        def by_name(key: str, declared: Declared, rows: int) -> Values:
+            return dict(zip((name for name, _, _ in declared), _pieces(recorded, key, declared, rows), strict=True))
+
+        states, controls = by_name("states", facts["states"], steps + 1), by_name("actions", facts["controls"], steps)
+        return Trajectories(
+            np.arange(steps + 1) * world.run.dt, states, controls, facts["sign"] * recorded["path cost"]
+        )
+
+
+def _pieces(recorded: Values, key: str, declared: Declared, rows: int) -> Iterator[np.ndarray]:
+    """A recorded vector cut into its declared parts, each as (paths, time, ...)."""
+    start = 0
+    for _, shape, _ in declared:
+        values = recorded[f"recorded {key}"][:rows, start : start + math.prod(shape)]
+        yield np.moveaxis(values, -1, 0).reshape(-1, rows, *shape)
+        start += math.prod(shape)

@@ -1,0 +1,104 @@
+"""One call of an algorithm: its params, options and device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from .device import Device, Paths
+from .errors import SpecError
+from .model import Model, Values, evaluate
+from .numpy_ops import Tensor
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a callback is told. `fraction` is a guess, from 0 to 1, at how much of the phase is done."""
+
+    phase: str
+    fraction: float
+    iteration: int | None = None
+    value: float | None = None
+
+
+@dataclass
+class Run:
+    model: Model
+    data: Mapping[str, np.ndarray]
+    algorithm: str
+    device: Device
+    overrides: Values
+    values: Values
+    options: dict[str, Any]
+    callback: Callable[[Progress], object] | None = None
+    _fixed: dict[tuple[str, str], dict[str, Tensor]] = field(default_factory=dict)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return self.model.algorithms[self.algorithm].facts
+
+    @property
+    def seed(self) -> int:
+        return self.options.get("seed", 0)
+
+    @property
+    def steps(self) -> int:
+        return int(self.values["step count"])
+
+    @property
+    def dt(self) -> float:
+        return float(self.values["time step"])
+
+    def with_params(self, params: Mapping[str, Any] | None) -> Run:
+        overrides = self.overrides | as_values(params, self.device)
+        values = self.model.resolve(self.data, overrides) if params else self.values
+        return replace(self, overrides=overrides, values=values, callback=None, _fixed={})
+
+    def tell(self, phase: str, fraction: float, iteration: int | None = None, value: float | None = None) -> None:
+        if self.callback:
+            self.callback(Progress(phase, fraction, iteration, value))
+
+    def call(
+        self, name: str, buffers: Mapping[str, Any] | None = None, sizes: Mapping[str, int] | None = None
+    ) -> Values:
+        """A generated function, on the host in float64."""
+        function = self.model.algorithms[self.algorithm].functions[name]
+        return evaluate(function, {**self.values, **(buffers or {})}, sizes)
+
+    def call_on_device(
+        self, name: str, precision: str, buffers: Mapping[str, Tensor], sizes: Mapping[str, int]
+    ) -> dict[str, Tensor]:
+        function = self.model.algorithms[self.algorithm].functions[name]
+        return function(self.device.ops(precision), {**self._params(precision), **buffers}, sizes)
+
+    def launch(
+        self, kernel: str, precision: str, paths: Paths, inputs: Mapping[str, Tensor], sizes: Mapping[str, int]
+    ) -> dict[str, Tensor]:
+        if (kernel, precision) not in self._fixed:
+            self._fixed[kernel, precision] = self._params(precision) | self.upload(
+                self.call(f"{kernel} inputs"), precision
+            )
+        return self.device.launch(kernel, precision, paths, {**self._fixed[kernel, precision], **inputs}, sizes)
+
+    def upload(self, arrays: Mapping[str, Any], precision: str) -> dict[str, Tensor]:
+        return {name: self.device.array(array, precision) for name, array in arrays.items()}
+
+    def _params(self, precision: str) -> dict[str, Tensor]:
+        if ("", precision) not in self._fixed:
+            self._fixed["", precision] = self.upload(self.values, precision)
+        return self._fixed["", precision]
+
+
+def as_values(params: Mapping[str, Any] | None, device: Device) -> Values:
+    if params is not None and not isinstance(params, Mapping):
+        raise SpecError('params must map names to values, as in params={"r": 0.2}')
+    values = {}
+    for name, value in (params or {}).items():
+        try:
+            values[name] = np.array(device.to_numpy(value))
+        except (TypeError, ValueError):
+            raise SpecError(f"the value given for the param {name} is not a number or an array of numbers") from None
+    return values

@@ -1,0 +1,26 @@
+"""simulate: the cost and reports of a problem with nothing left to choose."""
+
+from __future__ import annotations
+
+from ctlc.compiler.problem import Problem
+from ctlc.compiler.program import Plan
+from ctlc.compiler.target import Target
+from ctlc.stdlib.closed_loop import ClosedLoop
+from ctlc.stdlib.rollout import finite_horizon_objection, forward_kernel, policy_function, rollout_facts
+
+
+def objection(problem: Problem) -> str | None:
+    open_choices = [*(each for each in problem.controls if each.policy is None), *problem.learned, *problem.weights]
+    if open_choices:
+        return open_choices[0].span.describe(
+            f"simulate has no value for {open_choices[0].buffer.name}, which is still to be chosen",
+            "use solve langevin, or fix it with a policy line or a param",
+        )
+    if problem.entropy_span:
+        return problem.entropy_span.describe("there is no law here for entropy to apply to", "remove this line")
+    return finite_horizon_objection(problem, "simulate")
+
+
+def plan(problem: Problem, target: Target) -> Plan:
+    loop = ClosedLoop(problem)
+    return Plan([forward_kernel(loop)], policy_function(loop), rollout_facts(loop))
