@@ -1,0 +1,149 @@
+"""What checking collects beside the values themselves: params, requirements, origins, and the work done."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ctlc.compiler import arrays, indexing
+from ctlc.compiler.array_code import evaluate
+from ctlc.compiler.arrays import Array, Shape
+from ctlc.compiler.checker import shapes
+from ctlc.compiler.checker.limits import MOST_WORK
+from ctlc.compiler.graph import Buffer, Level, Node, buffers_read, const, walk
+from ctlc.compiler.problem import Param, Requirement
+from ctlc.dsl.errors import Span
+
+
+@dataclass(frozen=True)
+class Guard:
+    """The test that an index is in range, where the compiler could not prove it."""
+
+    valid: Node
+    message: str
+    span: Span
+
+
+def is_closed(array: Array) -> bool:
+    """Whether an array is free of the axes of any comprehension or `avg` around it."""
+    own = set(arrays.own_axes(array.shape).values())
+    return all(own.issuperset(node.axes) for node in array.nodes)
+
+
+def is_fixed(array: Array) -> bool:
+    """Whether an array follows from the params alone."""
+    return all(node.level <= Level.FIXED for node in array.nodes) and is_closed(array)
+
+
+class Context:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.owner = "spec"  # the statement being checked, after which hidden buffers are named
+        self.files: list[Path] = []
+        self.requirements: list[Requirement] = []
+        self.labels: dict[Node, str] = {}
+        self.origins: dict[Node, Span] = {}
+        self.guards: dict[Node, Guard] = {}  # by the node that is NaN where the index is out of range
+        self.roles: dict[Buffer, tuple[str, str]] = {}  # the kind and name of the declaration behind a buffer
+        self._params: list[Param] = []
+        self._used: list[Node] = []
+        self._data: dict[Buffer, np.ndarray] = {}
+        self._remembered: dict[Hashable, Array] = {}
+        self._hidden_names: Counter[str] = Counter()
+        self._work = 0
+
+    def spend(self, work: int, span: Span) -> None:
+        self._work += work
+        if self._work > MOST_WORK:
+            hint = f"the limit is {MOST_WORK:,} operations; work on whole arrays, and name repeated parts with let"
+            raise span.error("the spec is too large once its functions and loops are written out", hint)
+
+    def hidden(self, kind: str, shape: Shape, level: Level) -> Buffer:
+        """A buffer of the compiler's own. Its name survives edits to other statements."""
+        stem = f"{self.owner} {kind}"
+        self._hidden_names[stem] += 1
+        count = self._hidden_names[stem]
+        return Buffer(stem if count == 1 else f"{stem} {count}", shape, level)
+
+    def add_param(self, param: Param) -> Array:
+        self._params.append(param)
+        return arrays.read(param.buffer)
+
+    def once(self, key: Hashable, make: Callable[[], Array]) -> Array:
+        if key not in self._remembered:
+            self._remembered[key] = make()
+        return self._remembered[key]
+
+    def data(self, values: np.ndarray, span: Span) -> Array:
+        """Numbers that the compiler knows but keeps out of the graph."""
+        buffer = self.hidden("data", values.shape, Level.FIXED)
+        self._data[buffer] = values
+        return self.add_param(Param(buffer, values, span))
+
+    def numbers(self, values: np.ndarray, span: Span) -> Array:
+        """Known numbers: in the graph if they are few or all zero, and as data if not."""
+        if not arrays.own_axes(values.shape):
+            return arrays.build(values.shape, lambda *index: const(values[tuple(each.data for each in index)]))
+        if not values.any():
+            return arrays.broadcast(arrays.scalar(0), values.shape)
+        return self.once((span, values.shape, values.tobytes()), lambda: self.data(values, span))
+
+    def constant(self, array: Array) -> np.ndarray | None:
+        """The value of an array, if the compiler knows it."""
+        if not is_fixed(array):
+            return None
+        read = buffers_read(array.nodes)
+        if any(buffer not in self._data for buffer in read):
+            return None
+        return evaluate(array, {buffer: self._data[buffer] for buffer in read})
+
+    def require(self, holds: Array, message: str, span: Span, hint: str = "change the value") -> None:
+        """Demands that every element be 1: now if it is known, and before each run if params and time decide it."""
+        for node in dict.fromkeys(holds.nodes):
+            if any(buffer.level > Level.FIXED for buffer in buffers_read([node])):
+                continue
+            for axis in node.axes:
+                node = indexing.reduce("least", node, axis)
+            known = self.constant(arrays.scalar(node))
+            if known is not None and not known:
+                raise span.error(message, hint)
+            if known is None and all(each.holds is not node for each in self.requirements):
+                self.requirements.append(Requirement(node, message, span))
+                self.use([node])
+
+    def require_that(self, test: Callable[..., Node], values: Iterable[Array], message: str, span: Span) -> None:
+        """Demands that an elementwise test of some arrays hold."""
+        self.require(shapes.combine(span, lambda *nodes: shapes.as_number(test(*nodes)), *values), message, span)
+
+    def use(self, nodes: Iterable[Node]) -> None:
+        """Keeps the hidden params that these nodes read."""
+        self._used += nodes
+
+    def needed_params(self) -> list[Param]:
+        """The declared params and the hidden ones in use, each after those that it reads."""
+        needed = set(buffers_read(self._used))
+        kept = []
+        for param in reversed(self._params):
+            if param.settable or param.buffer in needed:
+                kept.append(param)
+                needed.update(buffers_read(param.value.nodes) if isinstance(param.value, Array) else ())
+        return kept[::-1]
+
+    def note_origin(self, array: Array, span: Span) -> None:
+        for node in walk(array.nodes, self.origins.__contains__):
+            if node.args and (node.op != "load" or any(arg.args for arg in node.args)):
+                self.origins.setdefault(node, span)
+
+    def substitute(self, array: Array, values: Mapping[Buffer, Array]) -> Array:
+        """`array` with buffers replaced. The new nodes inherit the origins and labels of the old."""
+        forms = arrays.substitution(array.nodes, values)
+        for old, new in forms.items():
+            if new.args and old in self.origins:
+                self.origins.setdefault(new, self.origins[old])
+            if new.args and old in self.labels:
+                self.labels.setdefault(new, self.labels[old])
+        return array.map(forms.__getitem__)

@@ -1,0 +1,165 @@
+"""The statements of a spec, put together as a problem."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from ctlc.compiler import arrays
+from ctlc.compiler.arrays import Array
+from ctlc.compiler.checker import domains, dynamics, shapes, timing
+from ctlc.compiler.checker.arguments import unsupported
+from ctlc.compiler.checker.context import Context
+from ctlc.compiler.checker.definitions import Definitions, place_of
+from ctlc.compiler.checker.expressions import Evaluator
+from ctlc.compiler.checker.references import references
+from ctlc.compiler.checker.usage import OF_STATE, OF_STEP, Use, scalar_for, value_for
+from ctlc.compiler.graph import ZERO, load
+from ctlc.compiler.operations import add, mul, real
+from ctlc.compiler.problem import DT, STEP, Control, Learned, Problem, Solve, Weight
+from ctlc.dsl import syntax
+from ctlc.dsl.errors import Span
+
+Kind = TypeVar("Kind", bound=syntax.Statement)
+Statements = Sequence[syntax.Statement]
+
+
+def build_problem(statements: Statements, top: Span, context: Context, consts: Mapping[str, Any]) -> Problem:
+    """`top` is the start of the spec, where a missing statement is reported."""
+    for statement in _all(statements, syntax.Unsupported):
+        raise unsupported(statement.span, f"`{statement.words}`")
+    evaluator = Evaluator(context)
+    definitions = Definitions(evaluator, statements)
+    lines = dynamics.lines_by_state(definitions, _equations(statements, "d", "next"))
+    continuous = any(line.kind == "d" for line in lines.values())
+    evaluator.values["t"] = arrays.scalar(mul(real(STEP), load(DT)) if continuous else real(STEP))
+    definitions.define_all(consts)
+    if not lines:
+        raise top.error("the spec has no state", "declare one, as in `state x = 0`, and give its dynamics")
+    horizon = _only(statements, syntax.Horizon, "horizon")
+    if horizon is None:
+        hint = "add `horizon T steps K`" if continuous else "add `horizon K`, the number of steps"
+        raise top.error("the spec has no horizon", hint)
+
+    steps, dt = timing.steps_and_dt(definitions, horizon, continuous)
+    discount = timing.discount(definitions, _only(statements, syntax.Discount, "discount"), continuous)
+    problem = Problem(top.file, continuous, steps, dt, horizon.span, discount, False, ZERO, ZERO)
+    problem.states = dynamics.states(definitions, lines, continuous, problem.start_draws)
+    problem.controls = _controls(definitions, _equations(statements, "policy"))
+    problem.learned = [_learned(definitions, each) for each in definitions.of_kind("learn").values()]
+    problem.weights = [
+        Weight(definitions.buffers[name], each.name.span) for name, each in definitions.of_kind("weights").items()
+    ]
+    problem.references = references(definitions, _all(statements, syntax.Reference), problem.weights)
+    _add_costs(problem, evaluator, _all(statements, syntax.Cost))
+    _add_reports(problem, evaluator, _equations(statements, "report"))
+    if entropy := _only(statements, syntax.Entropy, "entropy"):
+        context.owner = "entropy"
+        problem.entropy, problem.entropy_span = (
+            timing.not_negative(definitions, entropy.value, "the entropy"),
+            entropy.span,
+        )
+    problem.solves = [_solve(evaluator, line) for line in _all(statements, syntax.Solve)]
+    problem.step_draws = definitions.step_draws
+    problem.consts = list(definitions.of_kind("const"))
+    problem.params, problem.requirements = context.needed_params(), context.requirements
+    problem.labels, problem.origins, problem.files = context.labels, context.origins, context.files
+    return problem
+
+
+def _all(statements: Statements, kind: type[Kind]) -> list[Kind]:
+    return [statement for statement in statements if isinstance(statement, kind)]
+
+
+def _equations(statements: Statements, *kinds: str) -> list[syntax.Equation]:
+    return [line for line in _all(statements, syntax.Equation) if line.kind in kinds]
+
+
+def _repeated(what: str, earlier: Span, later: Span) -> Exception:
+    return later.error(f"{what} is already given, on {place_of(earlier, later)}", "keep one of the two lines")
+
+
+def _only(statements: Statements, kind: type[Kind], word: str) -> Kind | None:
+    found = _all(statements, kind)
+    if len(found) > 1:
+        raise _repeated(f"the {word}", found[0].span, found[1].span)
+    return found[0] if found else None
+
+
+def _by_name(lines: list[syntax.Equation]) -> dict[str, syntax.Equation]:
+    found: dict[str, syntax.Equation] = {}
+    for line in lines:
+        if (earlier := found.setdefault(line.name.text, line)) is not line:
+            raise _repeated(f"the {line.kind} {line.name.text}", earlier.span, line.name.span)
+    return found
+
+
+def _controls(definitions: Definitions, policy_lines: list[syntax.Equation]) -> list[Control]:
+    evaluator, policies = definitions.evaluator, {}
+    for name, line in _by_name(policy_lines).items():
+        definitions.lookup(line.name, "control")
+        definitions.context.owner = f"{name} policy"
+        value = value_for(evaluator, line.value, Use("a policy", OF_STATE))
+        policies[name] = shapes.fit(value, definitions.buffers[name].shape, line.value.span, name)
+    controls = []
+    for name, declaration in definitions.of_kind("control").items():
+        definitions.context.owner, buffer = f"{name} bounds", definitions.buffers[name]
+        domain = domains.domain(evaluator, declaration, buffer.shape)
+        controls.append(Control(buffer, domain, policies.get(name), declaration.name.span))
+    return controls
+
+
+def _learned(definitions: Definitions, declaration: syntax.Declaration) -> Learned:
+    assert declaration.value
+    name = definitions.context.owner = declaration.name.text
+    buffer = definitions.buffers[name]
+    value = value_for(definitions.evaluator, declaration.value, Use("the start of a learn value"))
+    box = domains.domain(definitions.evaluator, declaration, buffer.shape)
+    initial = domains.project(shapes.fit(value, buffer.shape, declaration.value.span, name), box)
+    return Learned(buffer, initial, box, declaration.name.span)
+
+
+def _add_costs(problem: Problem, evaluator: Evaluator, lines: list[syntax.Cost]) -> None:
+    for line in lines:
+        if line.word != lines[0].word:
+            message = f"this is a {line.word}, but {place_of(lines[0].span, line.span)} has a {lines[0].word}"
+            raise line.span.error(message, "use cost or reward throughout, and change the sign of the other")
+        what = evaluator.context.owner = f"a {line.when} {line.word}"
+        if line.when == "running":
+            problem.running = add(problem.running, scalar_for(evaluator, line.value, Use(what, OF_STEP)))
+        elif problem.steps is None:
+            raise line.span.error(
+                f"an infinite horizon has no terminal {line.word}", "remove it, or give a finite horizon"
+            )
+        else:
+            value = scalar_for(evaluator, line.value, Use(what, OF_STATE), problem.steps)
+            problem.terminal = add(problem.terminal, value)
+        problem.maximise = line.word == "reward"
+        problem.cost_spans.append(line.span)
+
+
+def _add_reports(problem: Problem, evaluator: Evaluator, lines: list[syntax.Equation]) -> None:
+    for name, line in _by_name(lines).items():
+        evaluator.context.owner = f"{name} report"
+        problem.reports[name] = value_for(evaluator, line.value, Use("a report", OF_STATE), step=problem.steps)
+        problem.report_spans[name] = line.name.span
+
+
+def _solve(evaluator: Evaluator, line: syntax.Solve) -> Solve:
+    evaluator.context.owner = f"{line.algorithm.text} option"
+    options = {option.name: _option(evaluator, option.value) for option in line.options}
+    return Solve(
+        line.algorithm.text, options, line.algorithm.span, {option.name: option.span for option in line.options}
+    )
+
+
+def _option(evaluator: Evaluator, value: syntax.Expression) -> str | list[str] | Array:
+    if isinstance(value, syntax.Text):
+        return value.value
+    if isinstance(value, syntax.List):
+        texts = [item.value for item in value.items if isinstance(item, syntax.Text)]
+        if len(texts) == len(value.items):
+            return texts
+    if isinstance(value, syntax.Name) and value.text not in {*evaluator.values, *evaluator.misuses}:
+        evaluator.misuses[value.text] = (f"{value.text} is not declared", f'text goes in quotes: "{value.text}"')
+    return value_for(evaluator, value, Use("an option"))
