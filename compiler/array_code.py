@@ -177,7 +177,7 @@ def _is_contraction(node: Node) -> bool:
     """A product that is larger than its factors, so that it should be summed without being formed."""
     return (
         node.op == "mul"
-        and all(0 < len(dims(arg)) for arg in node.args)
+        and all(len(dims(arg)) > 0 for arg in node.args)
         and len(dims(node)) > 1
         and (dims(node.args[0]) != dims(node.args[1]))
     )

@@ -120,7 +120,7 @@ def as_index(value: Node, size: int) -> tuple[Node, Node]:
     exact = _as_int(value)
     if exact is not None:
         index, low, high = exact
-        if 0 <= low and high < size:
+        if low >= 0 and high < size:
             return index, graph.truth(True)
         if -size <= low and high < size:
             return add(index, size) if high < 0 else apply("mod", add(index, size), size), graph.truth(True)

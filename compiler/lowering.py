@@ -138,14 +138,18 @@ class _Lowering:
 
     def _standalone(self, work: scheduling.Work) -> None:
         if isinstance(work, Effect):
-            left, right = scheduling.outer_factors(work.part) or ()
+            factors = scheduling.outer_factors(work.part)
+            assert factors
+            left, right = factors
             result = self._strided(work.buffer, work.part.indices, [*left.axes, *right.axes])
             sizes = [extent(factor.axes[0].size) for factor in (left, right)]
             self._top.body.append(OuterSum(result, self._vector(left), self._vector(right), *sizes))
         elif work.op == "scatter":
             self._scatter(work)
         else:
-            matrix, vector = scheduling.matrix_and_vector(work) or ()
+            factors = scheduling.matrix_and_vector(work)
+            assert factors
+            matrix, vector = factors
             axes = [*work.axes, work.data]
             result = Strided(self._temporary(work), whole(0), (whole(1),))
             sizes = [extent(axis.size) for axis in axes]

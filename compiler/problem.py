@@ -69,11 +69,24 @@ class Domain:
 
 
 @dataclass(frozen=True)
+class Motion:
+    """The right side of a `dx` or `observe` line, which over one step is drift * DT + shock * sqrt(DT).
+
+    `shock` is linear in the normal draws of the Brownian motions, and its slopes are the diffusion matrix.
+    """
+
+    drift: Array
+    shock: Array
+
+
+@dataclass(frozen=True)
 class State:
     buffer: Buffer  # PATH
     initial: Array  # in params, learn values and `Problem.start_draws`
     next: Array  # the value after one step, already within its bounds
     span: Span  # of its `dx` or `next` line
+    motion: Motion | None = None  # None for a `next` line, and for a `dx` line that reads the differential of one
+    domain: Domain | None = None  # a box
 
 
 @dataclass(frozen=True)
@@ -122,6 +135,75 @@ class Reference:
 
 
 @dataclass(frozen=True)
+class ActionReference:
+    """The reference law of some controls, written or by default. Its fields are those of a `Reference`."""
+
+    controls: tuple[Buffer, ...]
+    potential: Node | None  # in the controls' buffers and params
+    samples: tuple[Array, ...] | None
+    draws: tuple[Draw, ...]
+    supports: tuple[Domain | None, ...]
+    span: Span
+
+
+@dataclass(frozen=True)
+class Average:
+    """A buffer that stands for the mean of `value`: over paths for E(...), over the law of actions for avg(...)."""
+
+    buffer: Buffer  # SHARED over paths, PATH over actions
+    value: Array  # it may read earlier averages
+    span: Span
+
+
+@dataclass(frozen=True)
+class Distance:
+    """A scalar SHARED buffer that stands for the distance between the law of a vector and a target law."""
+
+    buffer: Buffer
+    kind: Literal["energy_distance", "mmd"]
+    value: Array  # a vector
+    target: Array  # one draw of the same shape, in params, time and `draws`
+    draws: tuple[Draw, ...]
+    bandwidth: Node | None
+    span: Span
+
+
+@dataclass(frozen=True)
+class TimedCost:
+    """A `cost at` line: `values[i]`, as written, is charged at the step `steps[i]`, from 0 to the horizon's."""
+
+    steps: Array  # a vector of whole reals, in params
+    values: Array
+    span: Span
+
+
+@dataclass(frozen=True)
+class Basis:
+    """All `basis` lines, joined. Each of `monomials` is where a `polynomial` starts, its variables and its degree."""
+
+    features: Array  # a vector, in states and params
+    monomials: tuple[tuple[int, Array, int], ...]
+    span: Span
+
+
+@dataclass(frozen=True)
+class Observation:
+    name: str  # Z, of `observe dZ = ...`
+    motion: Motion  # in states, time and params; its noises move no state
+    span: Span
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """A param that the learner does not know, with its Gaussian prior over the entries in row-major order."""
+
+    buffer: Buffer
+    mean: Array  # (size,), in other params
+    covariance: Array  # (size, size)
+    span: Span
+
+
+@dataclass(frozen=True)
 class Solve:
     """A `solve` line. An option is a string, a list of strings, or an Array in params."""
 
@@ -142,6 +224,7 @@ class Problem:
     maximise: bool
     running: Node  # as written, so a rate in continuous time, and a reward if `maximise`
     terminal: Node
+    discount_rate: Node | None = None  # of `discount rate`, which needs no time step
     cost_spans: list[Span] = field(default_factory=list)
     entropy: Node | None = None
     entropy_span: Span | None = None
@@ -152,6 +235,18 @@ class Problem:
     learned: list[Learned] = field(default_factory=list)
     weights: list[Weight] = field(default_factory=list)
     references: list[Reference] = field(default_factory=list)
+    action_references: list[ActionReference] = field(default_factory=list)  # where entropy applies to actions
+    action_averages: list[Average] = field(default_factory=list)
+    expectations: list[Average] = field(default_factory=list)
+    distances: list[Distance] = field(default_factory=list)
+    timed_costs: list[TimedCost] = field(default_factory=list)
+    basis: Basis | None = None
+    observations: list[Observation] = field(default_factory=list)
+    unknowns: list[Unknown] = field(default_factory=list)
+    exploration: dict[Buffer, Array] = field(default_factory=dict)  # by control
+    # What an algorithm must not ignore, with the first place of each: "E(...)", "energy_distance", "mmd", "cost at",
+    # "avg over controls".
+    features: dict[str, Span] = field(default_factory=dict)
     start_draws: list[Draw] = field(default_factory=list)
     step_draws: list[Draw] = field(default_factory=list)
     reports: dict[str, Array] = field(default_factory=dict)
@@ -161,3 +256,7 @@ class Problem:
     labels: dict[Node, str] = field(default_factory=dict)  # the let that names a node
     origins: dict[Node, Span] = field(default_factory=dict)  # the innermost expression that made a node
     files: list[Path] = field(default_factory=list)  # every file read beside the spec itself: imports and data
+
+    def open_choices(self) -> list[Control | Learned | Weight]:
+        """What an algorithm has to choose."""
+        return [*(control for control in self.controls if control.policy is None), *self.learned, *self.weights]

@@ -13,7 +13,7 @@ from ctlc.compiler.problem import Problem
 from ctlc.compiler.program import Kernel
 from ctlc.compiler.target import Target
 from ctlc.dsl.errors import suggestion
-from ctlc.stdlib.algorithms import ALGORITHMS
+from ctlc.stdlib.algorithms import ALGORITHMS, objection
 from ctlc.stdlib.runtime.solver import checked_options, chosen_algorithm
 
 
@@ -29,7 +29,7 @@ def generate(problem: Problem, target: Target, root: str) -> Sources:
     """The solver for every algorithm that suits a problem. It imports ctlc's run time from under `root`."""
     objections = _objections(problem)
     plans, kernels = {}, dict[str, Kernel]()
-    for name in (name for name, objection in objections.items() if objection is None):
+    for name in (name for name, reason in objections.items() if reason is None):
         plan = ALGORITHMS[name].plan(problem, target)
         hoisted = [hoist(kernel) for kernel in plan.kernels]
         kernels |= {kernel.name: kernel for kernel, _ in hoisted}
@@ -54,4 +54,4 @@ def _objections(problem: Problem) -> dict[str, str | None]:
         if solve.algorithm not in ALGORITHMS:
             hint = suggestion(solve.algorithm, ALGORITHMS, f"this version has {', '.join(ALGORITHMS)}")
             raise solve.span.error(f"there is no algorithm called {solve.algorithm}", hint)
-    return {name: algorithm.objection(problem) for name, algorithm in ALGORITHMS.items()}
+    return {name: objection(name, problem) for name in ALGORITHMS}

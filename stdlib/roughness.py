@@ -36,7 +36,7 @@ class Suspects:
             *(array for array in [*bounds, *(control.policy for control in problem.controls)] if array),
         ]
         self._running = [problem.running, *(node for array in arrays for node in array.nodes)]
-        choices = [each.buffer for each in (*problem.controls, *problem.learned, *problem.weights)]
+        choices = [each.buffer for each in problem.controls] + [each.buffer for each in problem.open_choices()]
         self._active = graph.dependents([*self._running, problem.terminal], [*choices, *steered_states(loop)])
 
     def roots(self) -> list[Span]:

@@ -67,7 +67,7 @@ def steps_and_dt(definitions: Definitions, line: syntax.Horizon, continuous: boo
     if not continuous:
         return None if endless else _run_time(definitions, length, "horizon", _COUNT, line.length.span), ONE
     if endless:
-        return None, line.step and _run_time(definitions, number(line.step), "step", _STEP, line.step.span)
+        return None, _run_time(definitions, number(line.step), "step", _STEP, line.step.span) if line.step else None
     length = _run_time(definitions, length, "horizon", _LENGTH, line.length.span)
     count, span = (number(line.steps), line.steps.span) if line.steps else (const(DEFAULT_STEPS), line.span)
     steps = _run_time(definitions, count, "steps", _COUNT, span)

@@ -12,7 +12,7 @@ import numpy as np
 Rule = Callable[[Any], Any]
 
 
-def _number(value: Any) -> float:
+def _number(value: Any) -> Any:
     value = value[()] if isinstance(value, np.ndarray) else value
     return value if isinstance(value, int | float | numbers.Real) and not isinstance(value, bool) else math.nan
 

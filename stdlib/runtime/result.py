@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+_FUNCTIONS = ("policy", "simulate", "adjoint", "q", "h", "grad_h", "eigenfunctions", "gain")
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -40,14 +42,37 @@ class Result:
     value: Estimate | None = None
     objective: Estimate | None = None
     baseline: Estimate | None = None
+    step_bias: Estimate | None = None
+    bound: Estimate | None = None
+    sensitivities: dict[str, Estimate] | None = None
+    multipliers: np.ndarray | None = None
     reports: dict[str, Estimate] | None = None
     learned: dict[str, np.ndarray] | None = None
     particles: dict[str, np.ndarray] | None = None
+    theta: Estimate | None = None
+    asymptotic_variance: dict[str, Estimate] | None = None  # "plain" and "controlled"
+    exponents: Estimate | None = None
+    moment_exponents: Estimate | None = None
+    eigenvalues: Estimate | None = None
+    spectral_gap: Estimate | None = None
+    regret: Estimate | None = None
+    pathwise_regret: dict[str, Any] | None = None
+    posterior: dict[str, np.ndarray] | None = None
+    mean: np.ndarray | None = None
+    covariance: np.ndarray | None = None
+    truth: np.ndarray | None = None  # the hidden path behind simulated observations
+    observations: np.ndarray | None = None
     converged: bool | None = None
     history: np.ndarray | None = None  # a record for each iteration: "iteration", "value", "paths"
     warnings: list[str] = field(default_factory=list)
     policy: Callable[[float, Any], Any] | None = None
     simulate: Callable[..., Trajectories] | None = None
+    adjoint: Callable[[float, Any], Any] | None = None
+    q: Callable[[float, Any, Any], Any] | None = None
+    h: Callable[[Any], Any] | None = None
+    grad_h: Callable[[Any], Any] | None = None
+    eigenfunctions: Callable[[Any], Any] | None = None
+    gain: Callable[[Any], Any] | None = None
 
     def __repr__(self) -> str:
         value = f": value {self.value.mean:.6g} ± {self.value.stderr:.2g}" if self.value else ""
@@ -56,16 +81,20 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         """Every field but the functions, as plain lists and numbers for JSON. None stands for inf and NaN."""
         fields = {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
-        return {name: _plain(value) for name, value in fields.items() if name not in ("policy", "simulate")}
+        return {name: _plain(value) for name, value in fields.items() if name not in _FUNCTIONS}
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Estimate):
         return _plain({"mean": value.mean, "stderr": value.stderr})
+    if isinstance(value, np.ndarray) and value.dtype.names:
+        return {name: _plain(value[name]) for name in value.dtype.names}
     if isinstance(value, np.ndarray | np.generic):
-        return _plain({name: value[name] for name in value.dtype.names} if value.dtype.names else value.tolist())
+        return _plain(value.tolist())
     if isinstance(value, dict):
         return {name: _plain(each) for name, each in value.items()}
     if isinstance(value, list):
         return [_plain(each) for each in value]
+    if isinstance(value, complex):
+        return {"real": _plain(value.real), "imag": _plain(value.imag)}
     return None if isinstance(value, float) and not math.isfinite(value) else value

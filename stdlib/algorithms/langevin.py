@@ -19,9 +19,11 @@ from ctlc.stdlib.policies import moves, smooth_flag
 from ctlc.stdlib.rollout import finite_horizon_objection, forward_kernel, policy_function, rollout_facts
 from ctlc.stdlib.roughness import Suspects
 
+FEATURES: tuple[str, ...] = ()
+
 
 def objection(problem: Problem) -> str | None:
-    if not (problem.learned or problem.weights or any(control.policy is None for control in problem.controls)):
+    if not problem.open_choices():
         span = problem.solves[0].span if problem.solves else problem.horizon_span
         return span.describe(
             "langevin has nothing to choose in this problem",

@@ -8,10 +8,11 @@ from ctlc.compiler.target import Target
 from ctlc.stdlib.closed_loop import ClosedLoop
 from ctlc.stdlib.rollout import finite_horizon_objection, forward_kernel, policy_function, rollout_facts
 
+FEATURES: tuple[str, ...] = ()
+
 
 def objection(problem: Problem) -> str | None:
-    open_choices = [*(each for each in problem.controls if each.policy is None), *problem.learned, *problem.weights]
-    if open_choices:
+    if open_choices := problem.open_choices():
         return open_choices[0].span.describe(
             f"simulate has no value for {open_choices[0].buffer.name}, which is still to be chosen",
             "use solve langevin, or fix it with a policy line or a param",
