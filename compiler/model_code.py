@@ -1,13 +1,14 @@
-"""Writes `model.py` of a package: params, conditions, solve lines, and each algorithm's functions and facts.
+"""Writes `model.py` (params, conditions, solve lines), its data, and each algorithm's `algorithm.py`.
 
 Text from the spec reaches the code only through `repr` or `Names`.
 """
 
 from __future__ import annotations
 
+import io
 import pprint
 import textwrap
-from collections.abc import Mapping
+import zipfile
 
 import numpy as np
 
@@ -27,7 +28,17 @@ def model_data(problem: Problem) -> dict[str, np.ndarray]:
     return {p.buffer.name: np.array(p.value, float) for p in problem.params if isinstance(p.value, np.ndarray)}
 
 
-def model_source(problem: Problem, plans: Mapping[str, Plan], objections: Mapping[str, str | None], root: str) -> str:
+def packed_data(problem: Problem) -> bytes:
+    """The content of `data.npz`. Unlike `np.savez`, this gives the same bytes each time and takes any name."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, array in model_data(problem).items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+    return content.getvalue()
+
+
+def model_source(problem: Problem, default: str, root: str) -> str:
     writer = _Writer()
     timing = [(DT, problem.dt), (Buffer("step count", (), Level.FIXED), problem.steps)]
     params = problem.params + [Param(buffer, scalar(node), problem.horizon_span) for buffer, node in timing if node]
@@ -36,17 +47,27 @@ def model_source(problem: Problem, plans: Mapping[str, Plan], objections: Mappin
         "conditions": [writer.condition(requirement) for requirement in problem.requirements],
         "solves": [writer.solve_line(solve) for solve in problem.solves],
     }
-    algorithms = [
-        f"{name!r}: {writer.algorithm(plans[name]) if name in plans else f'Algorithm({{}}, {{}}, {objection!r})'}"
-        for name, objection in objections.items()
-    ]
-    fields = [f"name={problem.name!r}", *(f"{key}=[\n{_entries(entries)}]" for key, entries in lists.items())]
+    fields = [f"{key}=[\n{_entries(entries)}]" for key, entries in lists.items()]
     return "\n\n\n".join(
         [
-            '"""The problem as data, and the array code that runs outside the kernels."""\n\n'
-            f"from {root}.stdlib.runtime.model import {', '.join(_CLASSES)}",
+            '"""The params, the conditions on them, and the solve lines."""\n\n'
+            f"from {root}.stdlib.runtime.model import Condition, Model, ParamRule, SolveLine",
             *writer.definitions,
-            f"MODEL = Model(\n{_entries([*fields, f'algorithms={{{chr(10)}{_entries(algorithms)}}}'])})\n",
+            f"MODEL = Model(\n{_entries([f'name={problem.name!r}', *fields, f'default={default!r}'])})\n",
+        ]
+    )
+
+
+def algorithm_source(name: str, plan: Plan, root: str) -> str:
+    writer = _Writer()
+    algorithm = writer.algorithm(plan)
+    return "\n\n\n".join(
+        [
+            f'"""What {name} knows of the problem, and its array code that runs outside the kernels."""\n\n'
+            "from math import inf, nan\n\n"
+            f"from {root}.stdlib.runtime.model import Algorithm",
+            *writer.definitions,
+            f"ALGORITHM = {algorithm}\n",
         ]
     )
 
@@ -68,7 +89,7 @@ def _entries(entries: list[str]) -> str:
 class _Writer:
     def __init__(self) -> None:
         self.definitions: list[str] = []
-        self._names = Names(["MODEL", "float", *_CLASSES])
+        self._names = Names(["ALGORITHM", "MODEL", "float", "inf", "nan", *_CLASSES])
 
     def function(self, function: Function) -> str:
         """Defines a function, and returns its name."""

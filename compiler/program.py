@@ -198,4 +198,3 @@ class Plan:
     kernels: list[Kernel]
     functions: list[Function]
     facts: dict[str, Any]
-    equations: str = ""  # for the package's docstring

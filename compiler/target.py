@@ -28,4 +28,7 @@ def find_target(name: str) -> Target:
     points = metadata.entry_points(group="ctlc.backends")
     if name not in points.names:
         raise SpecError(f"there is no back end called {name!r}; choose from {', '.join(sorted(points.names))}")
-    return points[name].load()
+    try:
+        return points[name].load()
+    except ImportError as error:
+        raise SpecError(f"the {name} back end cannot be loaded: {error}") from None

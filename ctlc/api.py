@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import io
+import contextlib
 import os
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ctlc.cache import Cache, digest
+from ctlc.cache import Cache, digest, file_digests, source_digest
 from ctlc.stdlib.runtime.errors import SolveError, SpecError
-from ctlc.stdlib.runtime.solver import Solver
+from ctlc.stdlib.runtime.model import read_data
+from ctlc.stdlib.runtime.solver import Loaded, Solver
 
 if TYPE_CHECKING:
     from ctlc.compiler.problem import Problem
@@ -27,66 +29,117 @@ def compile(
     backend: str = "numba",
     consts: Mapping[str, Any] | None = None,
 ) -> Solver:
-    """The solver for a spec, given as a file or as text. `consts` overrides its `const` lines."""
-    if (path is None) == (source is None):
+    """The solver for a spec, given as a file or as text. `consts` overrides its `const` lines.
+
+    Mistakes in the spec are reported here. An algorithm's code is generated when it is first solved with.
+    """
+    if (path is None) == (source is None) or not isinstance(source, str | None):
         raise SpecError('compile takes either the path of a spec or its text, as source="..."')
-    file, cache = None if path is None else Path(path), Cache()
-    key = _key(file, source, backend, consts or {})
-    folders = cache.recall(key) if key else None
-    if folders is None:
-        problem = checked_problem(file, source, consts)
-        try:
-            folders = _store(problem, backend, cache)
-            if key and key == _key(file, source, backend, consts or {}):
-                cache.remember(key, folders, problem.files)
-        except OSError as error:
-            remedy = "set CTLC_CACHE_DIR to a folder that can be written"
-            raise SolveError(f"cannot write to the cache in {cache.folder} ({error.strerror}); {remedy}") from None
-    model, kernels = folders
-    with np.load(cache.folder / model / "data.npz") as stored:
-        data = dict(stored)
-    return Solver(cache.module(model, "model.py").MODEL, data, cache.module(kernels, "kernels.py").open_device)
+    if not isinstance(path, str | os.PathLike | None) or (isinstance(path, str) and "\n" in path):
+        raise SpecError('the first argument of compile is the path of a spec; give its text as source="..."')
+    if not isinstance(consts, Mapping | None):
+        raise SpecError('consts must map names to values, as in consts={"d": 10}')
+    return _Compilation(None if path is None else Path(path), source, str(backend), dict(consts or {})).solver()
 
 
-def checked_problem(file: Path | None, source: str | None, consts: Mapping[str, Any] | None) -> Problem:
-    from ctlc.compiler.checker import check_file, check_source
+class _Compilation:
+    """A spec as it was when `compile` was called, and its code in the cache."""
 
-    return check_file(file, consts) if file else check_source(source or "", consts=consts)
+    def __init__(self, file: Path | None, source: str | None, backend: str, consts: dict[str, Any]) -> None:
+        self._file, self._backend, self._consts = file, backend, consts
+        self._text = _plain_text(file) if file else source
+        self._folder = (file.parent if file else Path()).absolute()
+        self._cache, self._generating = Cache(), threading.Lock()
+        self._problem: Problem | None = None
+        self._read: dict[str, str | None] = {}  # the digests of the spec's imports and data
+        self._key = self._index_key()
 
+    def solver(self) -> Solver:
+        entry = self._cache.recall(self._key) if self._key else None
+        if entry and file_digests(entry[1]) == entry[1]:
+            stored, self._read = entry
+        else:
+            stored = self._store_model()
+        model, data = self._cache.module(stored[0]).MODEL, read_data(self._cache.folder / stored[1])
+        if self._problem is None and self._recall(model.default) is None:
+            self._problem = self._check()  # it will be needed, and its files are still as they were
+        return Solver(model, data, self._load)
 
-def packed(data: Mapping[str, np.ndarray]) -> bytes:
-    """The content of `data.npz`. Unlike `np.savez`, this gives the same bytes each time and takes any name."""
-    import zipfile
+    def _load(self, algorithm: str) -> Loaded:
+        with self._generating:
+            stored = self._recall(algorithm) or self._store_algorithm(algorithm)
+        kernels = next(path for path in stored if path.endswith("/kernels.py"))
+        return self._cache.module(stored[0]), self._cache.module(kernels)
 
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        for name, array in data.items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
-    return content.getvalue()
-
-
-def _store(problem: Problem, backend: str, cache: Cache) -> list[str]:
-    from ctlc.build import generate
-    from ctlc.compiler.target import find_target
-
-    sources = generate(problem, find_target(backend), "ctlc")
-    return [
-        cache.store("model", {"model.py": sources.model.encode(), "data.npz": packed(sources.data)}),
-        cache.store("kernels", {name: text.encode() for name, text in sources.kernels.items()}),
-    ]
-
-
-def _key(file: Path | None, source: str | None, backend: str, consts: Mapping[str, Any]) -> str | None:
-    """What names a compilation in the index, or None where the checker has something to say first."""
-    try:
-        if file and not (file.is_file() and file.stat().st_size <= _LARGEST_INDEXED_SPEC):
+    def _index_key(self) -> str | None:
+        """What names this compilation in the index, or None where the checker has something to say first."""
+        if self._text is None:
             return None
-        text = file.read_bytes() if file else (source or "").encode()
-        folder = (file.parent if file else Path()).absolute()
-        # A new file beside the spec can take the place of one from the library.
-        beside = sorted(each.name for each in folder.glob("*.ctl")) if b"import" in text else []
-        values = [(name, np.asarray(value, float).tolist()) for name, value in consts.items()]
-    except (OSError, TypeError, ValueError):
-        return None
-    return digest([text, repr((str(file), str(folder), beside, backend, values))])
+        try:
+            # A new file beside the spec can take the place of one from the library.
+            beside = sorted(each.name for each in self._folder.glob("*.ctl")) if "import" in self._text else []
+            values = [(name, np.asarray(value, float).tolist()) for name, value in self._consts.items()]
+        except (OSError, TypeError, ValueError, OverflowError):
+            return None
+        circumstances = (self._file and self._file.name, str(self._folder), beside, self._backend, values)
+        return digest([source_digest(), self._text, repr(circumstances)])
+
+    def _algorithm_key(self, algorithm: str) -> str:
+        return digest([repr((self._key, self._read, algorithm))])
+
+    def _recall(self, algorithm: str) -> list[str] | None:
+        entry = self._cache.recall(self._algorithm_key(algorithm)) if self._key else None
+        return entry[0] if entry else None
+
+    def _check(self) -> Problem:
+        from ctlc.compiler.checker import check_file, check_source
+
+        if self._file is None:
+            return check_source(self._text or "", folder=self._folder, consts=self._consts)
+        if self._text is None:
+            return check_file(self._file, self._consts)
+        return check_source(self._text, self._file.name, self._folder, self._consts)
+
+    def _store_model(self) -> list[str]:
+        from ctlc.build import generate_model, verify
+        from ctlc.compiler.model_code import packed_data
+        from ctlc.compiler.target import find_target
+
+        find_target(self._backend)
+        problem = self._problem = self._check()
+        self._read = file_digests(problem.files)
+        verify(problem)
+        files = {"model.py": generate_model(problem, "ctlc").encode(), "data.npz": packed_data(problem)}
+        stored = self._cache.store("model", files)
+        if self._key:
+            self._cache.remember(self._key, stored, self._read)
+        return stored
+
+    def _store_algorithm(self, algorithm: str) -> list[str]:
+        from ctlc.build import generate_algorithm
+        from ctlc.compiler.target import find_target
+
+        if self._problem is None:
+            for file, now in file_digests(self._read).items():
+                if now != self._read[file]:
+                    raise SolveError(f"{file} has changed since the spec was compiled; call ctlc.compile again")
+            self._problem = self._check()
+        target = find_target(self._backend)
+        sources = generate_algorithm(self._problem, algorithm, target, "ctlc")
+        kernels = {name: text.encode() for name, text in sources.kernels.items()}
+        stored = [
+            *self._cache.store("algorithm", {"algorithm.py": sources.algorithm.encode()}),
+            # Machine code is cached beside the kernels, and holds the primitives of the back end's run time.
+            *self._cache.store("kernels", kernels, source_digest(target.runtime)),
+        ]
+        if self._key:
+            self._cache.remember(self._algorithm_key(algorithm), stored, {})
+        return stored
+
+
+def _plain_text(file: Path) -> str | None:
+    """The text of an ordinary file. Anything else is left to the checker, which can say what is wrong with it."""
+    with contextlib.suppress(OSError, ValueError):
+        if file.is_file() and file.stat().st_size <= _LARGEST_INDEXED_SPEC:
+            return file.read_bytes().decode("utf-8-sig")
+    return None

@@ -1,10 +1,11 @@
-"""A compiled problem as data: its params, the conditions on them, and each algorithm's generated functions."""
+"""A compiled problem as data: its params, the conditions on them, and an algorithm's generated functions."""
 
 from __future__ import annotations
 
 import difflib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,11 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     near = difflib.get_close_matches(str(name), names, n=1)
     advice = f"did you mean {near[0]}?" if near else f"choose from {', '.join(names)}" if names else "there are none"
     return f"there is no {kind} called {name!r}; {advice}"
+
+
+def read_data(file: Path) -> Values:
+    with np.load(file) as stored:
+        return dict(stored)
 
 
 def evaluate(function: Generated, values: Mapping[str, Any], sizes: Mapping[str, Any] | None = None) -> Values:
@@ -59,11 +65,10 @@ class SolveLine:
 
 @dataclass(frozen=True)
 class Algorithm:
-    """What was generated for an algorithm, or else why it does not suit the problem."""
+    """What was generated for an algorithm, beside its kernels."""
 
     facts: dict[str, Any]
     functions: dict[str, Generated]
-    objection: str | None = None
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,8 @@ class Model:
     params: list[ParamRule]
     conditions: list[Condition]
     solves: list[SolveLine]
-    algorithms: dict[str, Algorithm]
+    default: str  # the algorithm that runs when a call names none
+    algorithms: dict[str, Algorithm] = field(default_factory=dict)  # those that a run has loaded
 
     def resolve(self, data: Mapping[str, np.ndarray], overrides: Mapping[str, np.ndarray]) -> Values:
         """The value of every param, with "time step" and, on a finite horizon, "step count"."""

@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from .device import Device
 from .errors import SolveError, SpecError, located
 from .model import Model, SolveLine, Values, evaluate, unknown
 from .options import COMMON
 from .result import Result
 from .run import Progress, Run, as_values
 
+Loaded = tuple[ModuleType, ModuleType]  # an algorithm's generated `algorithm.py` and `kernels.py`
+
 
 class Solver:
     """A compiled problem. Calls share no state, and may run in several threads."""
 
-    def __init__(
-        self, model: Model, data: Mapping[str, np.ndarray], open_device: Callable[[str | None], Device]
-    ) -> None:
-        self._model, self._data, self._open_device = model, data, open_device
+    def __init__(self, model: Model, data: Mapping[str, np.ndarray], load: Callable[[str], Loaded]) -> None:
+        """`load` finds an algorithm's code by name, or raises a SpecError that says why there is none."""
+        self._model, self._data, self._load = model, data, functools.cache(load)
 
     def __repr__(self) -> str:
         return f"<solver of {self._model.name}>"
@@ -48,13 +50,19 @@ class Solver:
         `params` and `options` override the spec's one by one. Every algorithm takes `seed`, `paths` and
         `precision`. `callback` is called with a `Progress` from time to time.
         """
-        name = chosen_algorithm(self._model, algorithm)
-        opened = self._open_device(device)
+        name = self._model.default if algorithm is None else algorithm
+        if not isinstance(name, str):
+            raise SpecError("the first argument of solve is an algorithm's name; give params as params={...}")
+        if callback is not None and not callable(callback):
+            raise SpecError("callback must be a function that takes a Progress")
+        generated, kernels = self._load(name)
+        opened = kernels.open_device(device)
         overrides = as_values(params, opened)
         values = self._model.resolve(self._data, overrides)
         line = next((line for line in self._model.solves if line.algorithm == name), None)
         checked = checked_options(name, line, values, options)
-        run = Run(self._model, self._data, name, opened, overrides, values, checked, callback)
+        model = replace(self._model, algorithms={name: generated.ALGORITHM})
+        run = Run(model, self._data, name, opened, overrides, values, checked, callback)
         try:
             with np.errstate(all="ignore"):  # drivers look for numbers that are not finite themselves
                 return driver(name).solve(run)
@@ -66,17 +74,6 @@ class Solver:
 
 def driver(algorithm: str) -> ModuleType:
     return importlib.import_module(f".{algorithm}", __package__)
-
-
-def chosen_algorithm(model: Model, name: str | None) -> str:
-    if name is None:
-        suited = [name for name, algorithm in model.algorithms.items() if algorithm.objection is None]
-        name = model.solves[0].algorithm if model.solves else (suited or list(model.algorithms)[-1:])[0]
-    if name not in model.algorithms:
-        raise SpecError(unknown("algorithm", name, model.algorithms))
-    if objection := model.algorithms[name].objection:
-        raise SpecError(objection)
-    return name
 
 
 def checked_options(algorithm: str, line: SolveLine | None, values: Values, given: Mapping[str, Any]) -> dict[str, Any]:
