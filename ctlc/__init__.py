@@ -6,4 +6,5 @@ from ctlc.stdlib.runtime.result import Estimate, Result, Trajectories
 from ctlc.stdlib.runtime.run import Progress
 from ctlc.stdlib.runtime.solver import Solver
 
+__version__ = "0.1.0"
 __all__ = ["Estimate", "Progress", "Result", "SolveError", "Solver", "SpecError", "Trajectories", "compile"]
