@@ -47,13 +47,14 @@ def model_source(problem: Problem, default: str, root: str) -> str:
         "conditions": [writer.condition(requirement) for requirement in problem.requirements],
         "solves": [writer.solve_line(solve) for solve in problem.solves],
     }
-    fields = [f"{key}=[\n{_entries(entries)}]" for key, entries in lists.items()]
+    fields = [f"name={problem.name!r}", f"consts={problem.consts!r}", f"default={default!r}"]
+    fields += [f"{key}=[\n{_entries(entries)}]" for key, entries in lists.items()]
     return "\n\n\n".join(
         [
             '"""The params, the conditions on them, and the solve lines."""\n\n'
             f"from {root}.stdlib.runtime.model import Condition, Model, ParamRule, SolveLine",
             *writer.definitions,
-            f"MODEL = Model(\n{_entries([f'name={problem.name!r}', *fields, f'default={default!r}'])})\n",
+            f"MODEL = Model(\n{_entries(fields)})\n",
         ]
     )
 

@@ -49,7 +49,8 @@ def verify(problem: Problem) -> None:
     values = model.resolve(model_data(problem), {})
     for line in model.solves:
         _require_suited(problem, line.algorithm)
-        checked_options(line.algorithm, line, values, {})
+        if line.options:
+            checked_options(line.algorithm, line, values, {})
 
 
 def _require_suited(problem: Problem, name: str) -> None:

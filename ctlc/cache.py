@@ -54,7 +54,7 @@ def source_files(package: str) -> dict[str, Path]:
     """The source files of an installed package, by their paths inside it. The package is not imported."""
     spec = importlib.util.find_spec(package)
     assert spec and spec.submodule_search_locations
-    top, found = spec.submodule_search_locations[0], {}
+    top, found = spec.submodule_search_locations[0], dict[str, Path]()
     for folder, inner, files in os.walk(top):
         inner[:] = sorted(set(inner) - {"__pycache__"})
         paths = [Path(folder, file) for file in sorted(files) if file.endswith(_SOURCE_SUFFIXES)]

@@ -74,6 +74,7 @@ class Algorithm:
 @dataclass(frozen=True)
 class Model:
     name: str
+    consts: list[str]
     params: list[ParamRule]
     conditions: list[Condition]
     solves: list[SolveLine]
@@ -84,6 +85,9 @@ class Model:
         """The value of every param, with "time step" and, on a finite horizon, "step count"."""
         settable = [rule.name for rule in self.params if rule.settable]
         for name in overrides:
+            if name in self.consts:
+                advice = f"set it when compiling, with --const {name}=... or consts={{...}}"
+                raise SpecError(f"{self.name}: {name} is a const, not a param; {advice}")
             if name not in settable:
                 raise SpecError(f"{self.name}: {unknown('param', name, settable)}")
         values: Values = {}

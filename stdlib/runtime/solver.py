@@ -6,13 +6,14 @@ import functools
 import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from .errors import SolveError, SpecError, located
-from .model import Model, SolveLine, Values, evaluate, unknown
+from .model import Model, SolveLine, Values, evaluate, read_data, unknown
 from .options import COMMON
 from .result import Result
 from .run import Progress, Run, as_values
@@ -26,6 +27,18 @@ class Solver:
     def __init__(self, model: Model, data: Mapping[str, np.ndarray], load: Callable[[str], Loaded]) -> None:
         """`load` finds an algorithm's code by name, or raises a SpecError that says why there is none."""
         self._model, self._data, self._load = model, data, functools.cache(load)
+
+    @classmethod
+    def of_package(cls, package: str, model: Model, objections: Mapping[str, str | None]) -> Solver:
+        """The solver of a standalone package, which has a folder for each algorithm without an objection."""
+
+        def load(name: str) -> Loaded:
+            if reason := objections.get(name, unknown("algorithm", name, objections)):
+                raise SpecError(reason)
+            folder = f"{package}.{name}"
+            return importlib.import_module(f"{folder}.algorithm"), importlib.import_module(f"{folder}.kernels")
+
+        return cls(model, read_data(Path(importlib.import_module(package).__path__[0], "data.npz")), load)
 
     def __repr__(self) -> str:
         return f"<solver of {self._model.name}>"

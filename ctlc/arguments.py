@@ -1,0 +1,68 @@
+"""Reads the NAME=VALUE arguments of the command line."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ctlc.stdlib.runtime.errors import SpecError
+
+_FLAGS = ("--set", "--option", "--const")
+_TRUTHS = {"true": True, "false": False}
+
+
+def with_flags_repeated(arguments: Iterable[str]) -> list[str]:
+    """`--set a=1 b=2` as `--set a=1 --set b=2`."""
+    spelled: list[str] = []
+    for argument in arguments:
+        if len(spelled) > 1 and spelled[-2] in _FLAGS and re.match(r"\w+=(?!.*\.ctl$)", argument):
+            spelled.append(spelled[-2])
+        spelled.append(argument)
+    return spelled
+
+
+def assignments(flag: str, texts: Iterable[str] | None, read: Callable[[str], Any]) -> dict[str, Any]:
+    values = {}
+    for text in texts or ():
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not name or not value:
+            raise SpecError(f"{flag} takes NAME=VALUE, not {text!r}")
+        try:
+            values[name] = read(value)
+        except SpecError as error:
+            raise SpecError(f"{flag} {name}: {str(error).removeprefix('<value>, line 1: ')}") from None
+    return values
+
+
+def param_value(text: str) -> Any:
+    """A number, an array, or a constant expression of the spec language."""
+    # Plain numbers are read here, so that a warm run needs no parser.
+    for read in (int, float):
+        with contextlib.suppress(ValueError):
+            return read(text)
+    if re.fullmatch(r"[-+\d\s.,eE\[\]]+", text):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(text)
+    from ctlc.compiler.checker import literal
+
+    return literal(text)
+
+
+def option_value(text: str) -> Any:
+    """What `param_value` reads, or else true, false, a text, or a list of texts. Words need no quotes."""
+    if text.lower() in _TRUTHS:
+        return _TRUTHS[text.lower()]
+    bracketed = text.startswith("[") and text.endswith("]")
+    items = [_word(item.strip()) for item in (text[1:-1] if bracketed else text).split(",")]
+    if None in items:
+        return param_value(f"[{text}]" if re.fullmatch(r"[^\[(]*,[^\[(]*", text) else text)
+    return items if bracketed or len(items) > 1 else items[0]
+
+
+def _word(text: str) -> str | None:
+    if quoted := re.fullmatch(r"""(["'])(.*)\1""", text):
+        return quoted[2]
+    return text if text.isidentifier() and text != "inf" else None

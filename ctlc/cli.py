@@ -1,0 +1,204 @@
+"""The command line."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import ctlc
+from ctlc.arguments import assignments, option_value, param_value, with_flags_repeated
+from ctlc.summary import summary
+
+FAILED, MISTAKE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
+
+app = typer.Typer(
+    help="Compile and solve stochastic control problems.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Spec = Annotated[Path, typer.Argument(metavar="SPEC", help="A .ctl file.", show_default=False)]
+Backend = Annotated[str, typer.Option(metavar="NAME", help="numba or torch.")]
+Consts = Annotated[
+    list[str] | None, typer.Option("--const", metavar="NAME=VALUE", help="Override a const. May be repeated.")
+]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"ctlc {ctlc.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(
+    spec: Spec,
+    solve: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The algorithm. Default: that of the first solve line.")
+    ] = None,
+    params: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Override a param. May be repeated.")
+    ] = None,
+    options: Annotated[
+        list[str] | None,
+        typer.Option("--option", metavar="NAME=VALUE", help="Set an option of the algorithm. May be repeated."),
+    ] = None,
+    consts: Consts = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="The random seed. Default: the spec's, or 0.")] = None,
+    backend: Backend = "numba",
+    device: Annotated[str | None, typer.Option(metavar="NAME", help="cpu, or cuda on the torch back end.")] = None,
+    precision: Annotated[str | None, typer.Option(metavar="NAME", help="float32 or float64.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the whole result as one JSON object.")] = False,
+) -> None:
+    """Solve a problem and print the result."""
+    overrides = assignments("--set", params, param_value)
+    chosen = assignments("--option", options, option_value)
+    if taken := sorted(chosen.keys() & {"algorithm", "callback", "device", "params"}):
+        raise ctlc.SpecError(f"{taken[0]} is not an option of an algorithm; see ctlc run --help")
+    chosen |= {name: value for name, value in (("seed", seed), ("precision", precision)) if value is not None}
+    with _progress_bar() as callback:
+        solver = ctlc.compile(spec, backend=backend, consts=assignments("--const", consts, param_value))
+        result = solver.solve(solve, params=overrides, device=device, callback=callback, **chosen)
+    for warning in result.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    _say(json.dumps(result.to_dict()) if as_json else summary(spec.name, result))
+
+
+@app.command()
+def check(
+    specs: Annotated[list[Path], typer.Argument(metavar="SPEC...", help=".ctl files.", show_default=False)],
+    consts: Consts = None,
+) -> None:
+    """Look for mistakes in specs. Nothing is compiled."""
+    from ctlc.build import verify
+    from ctlc.compiler.checker import check_file
+
+    values, status = assignments("--const", consts, param_value), 0
+    for spec in specs:
+        try:
+            verify(check_file(spec, values))
+            _say(f"{spec}: ok")
+        except ctlc.SpecError as error:
+            status = _complain(error, MISTAKE)
+    raise typer.Exit(status)
+
+
+@app.command("compile")
+def compile_package(
+    spec: Spec,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="DIR", help="The package's folder. Default: SPEC_solver.")
+    ] = None,
+    backend: Backend = "numba",
+    consts: Consts = None,
+) -> None:
+    """Write a Python package that solves a problem without ctlc."""
+    from ctlc.compiler.checker import check_file
+    from ctlc.compiler.naming import Names
+    from ctlc.compiler.target import find_target
+    from ctlc.output import write_folder
+    from ctlc.package import package_files
+
+    target = find_target(backend)
+    problem = check_file(spec, assignments("--const", consts, param_value))
+    folder = output or Path(Names().fresh(f"{spec.stem}_solver"))
+    write_folder(folder, package_files(problem, target))
+    name = Path(os.path.abspath(folder)).name
+    if not name.isidentifier():
+        print(f"warning: {name} is not a Python name; rename the folder to import it", file=sys.stderr)
+    _say(f"wrote {folder}, which needs {', '.join(target.requires)}")
+
+
+@contextlib.contextmanager
+def _progress_bar() -> Iterator[Callable[[ctlc.Progress], None] | None]:
+    """Shows progress on a terminal, and makes Ctrl-C end the process at once."""
+    if not sys.stderr.isatty():
+        with _exit_on_interrupt(""):
+            yield None
+        return
+    from rich import console, progress
+
+    columns = (progress.TextColumn("{task.description}", markup=False), progress.BarColumn())
+    columns_after = (progress.TimeElapsedColumn(), progress.TextColumn("{task.fields[detail]}", markup=False))
+    terminal = console.Console(stderr=True)
+    with (
+        _exit_on_interrupt("\r\x1b[2K\x1b[?25h"),  # clears the bar's line and brings the cursor back
+        progress.Progress(*columns, *columns_after, console=terminal, transient=True) as bar,
+    ):
+        task = bar.add_task("starting", total=None, detail="")
+
+        def show(now: ctlc.Progress) -> None:
+            details = [f"iteration {now.iteration}"] if now.iteration is not None else []
+            details += [f"value {now.value:.6g}"] if now.value is not None else []
+            # A task that has once been complete keeps its clock stopped.
+            bar.update(task, description=now.phase, total=1.001, completed=now.fraction, detail=", ".join(details))
+
+        yield show
+
+
+@contextlib.contextmanager
+def _exit_on_interrupt(last_words: str) -> Iterator[None]:
+    """A KeyboardInterrupt would wait for the kernels' threads, and numba's compiler can swallow it."""
+
+    def leave(*_: object) -> None:
+        os.write(2, last_words.encode())
+        os._exit(INTERRUPTED)
+
+    previous = signal.getsignal(signal.SIGINT)
+    signal.signal(signal.SIGINT, previous if previous == signal.SIG_IGN else leave)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def _say(text: str) -> None:
+    try:
+        print(text if "utf" in sys.stdout.encoding.lower() else text.replace("±", "+-"), flush=True)
+    except OSError as error:
+        # Python would try the same output again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            raise typer.Exit(PIPE_CLOSED) from None
+        raise ctlc.SolveError(f"cannot write to standard output: {error.strerror}") from None
+
+
+def _complain(error: Exception, status: int) -> int:
+    print(f"error: {error}", file=sys.stderr)
+    return status
+
+
+def main() -> None:
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is None:  # closed by the caller
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+        elif isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        app(with_flags_repeated(sys.argv[1:]), prog_name="ctlc")
+    except ctlc.SpecError as error:
+        sys.exit(_complain(error, MISTAKE))
+    except ctlc.SolveError as error:
+        sys.exit(_complain(error, FAILED))
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
