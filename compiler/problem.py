@@ -85,7 +85,9 @@ class State:
     initial: Array  # in params, learn values and `Problem.start_draws`
     next: Array  # the value after one step, already within its bounds
     span: Span  # of its `dx` or `next` line
-    motion: Motion | None = None  # None for a `next` line, and for a `dx` line that reads the differential of one
+    # As written, before any bounds. None for a `next` line, and for a `dx` line that reads a noise with a law, or the
+    # differential of a state that has bounds or no motion.
+    motion: Motion | None = None
     domain: Domain | None = None  # a box
 
 
@@ -136,7 +138,12 @@ class Reference:
 
 @dataclass(frozen=True)
 class ActionReference:
-    """The reference law of some controls, written or by default. Its fields are those of a `Reference`."""
+    """The reference law of some controls, written or by default. Its fields are those of a `Reference`.
+
+    Each control without a policy has one. The law is not cut to the control's domain: a written law, or the standard
+    normal of an entry with an infinite bound, may reach outside it. A uniform default has the domain as its support,
+    and reads whatever the domain reads. On the simplex, a density is that of all entries but the last.
+    """
 
     controls: tuple[Buffer, ...]
     potential: Node | None  # in the controls' buffers and params
@@ -151,7 +158,7 @@ class Average:
     """A buffer that stands for the mean of `value`: over paths for E(...), over the law of actions for avg(...)."""
 
     buffer: Buffer  # SHARED over paths, PATH over actions
-    value: Array  # it may read earlier averages
+    value: Array  # it may read earlier averages; within a step, also controls and the step's draws
     span: Span
 
 
@@ -161,7 +168,7 @@ class Distance:
 
     buffer: Buffer
     kind: Literal["energy_distance", "mmd"]
-    value: Array  # a vector
+    value: Array  # a vector; it may read expectations
     target: Array  # one draw of the same shape, in params, time and `draws`
     draws: tuple[Draw, ...]
     bandwidth: Node | None
@@ -199,7 +206,7 @@ class Unknown:
 
     buffer: Buffer
     mean: Array  # (size,), in other params
-    covariance: Array  # (size, size)
+    covariance: Array  # (size, size); singular where the prior is certain
     span: Span
 
 
@@ -235,15 +242,16 @@ class Problem:
     learned: list[Learned] = field(default_factory=list)
     weights: list[Weight] = field(default_factory=list)
     references: list[Reference] = field(default_factory=list)
-    action_references: list[ActionReference] = field(default_factory=list)  # where entropy applies to actions
+    # Filled if there are no weights, and an `entropy` line, a `reference` line or avg over controls.
+    action_references: list[ActionReference] = field(default_factory=list)
     action_averages: list[Average] = field(default_factory=list)
-    expectations: list[Average] = field(default_factory=list)
+    expectations: list[Average] = field(default_factory=list)  # those that depend on controls come last
     distances: list[Distance] = field(default_factory=list)
     timed_costs: list[TimedCost] = field(default_factory=list)
     basis: Basis | None = None
     observations: list[Observation] = field(default_factory=list)
     unknowns: list[Unknown] = field(default_factory=list)
-    exploration: dict[Buffer, Array] = field(default_factory=dict)  # by control
+    exploration: dict[Buffer, Array] = field(default_factory=dict)  # by control; it may read the step's draws
     # What an algorithm must not ignore, with the first place of each: "E(...)", "energy_distance", "mmd", "cost at",
     # "avg over controls".
     features: dict[str, Span] = field(default_factory=dict)

@@ -64,7 +64,7 @@ def _feed(tokens: list[Token], start: str) -> Any:
     state = parser.parser_state
     for n, token in enumerate(tokens):
         try:
-            state.feed_token(token)
+            state.feed_token(token)  # type: ignore[arg-type]  # lark reads only its type
         except UnexpectedToken:
             raise _unexpected(tokens, n, start == "statement") from None
     try:
@@ -173,6 +173,15 @@ class _Builder(Transformer):
 
     def cost(self, word: Token, when: Token, value: Expression) -> Statement:
         return syntax.Cost(_between(word, when), word.value, when.value, value)
+
+    def timed_cost(self, word: Token, when: Token, times: Expression, value: Expression) -> Statement:
+        return syntax.Cost(_between(word, when), word.value, when.value, value, times)
+
+    def unknown(self, word: Token, name: Name, law: Expression) -> Statement:
+        return syntax.Unknown(word.span, name, law)
+
+    def basis(self, word: Token, value: Expression) -> Statement:
+        return syntax.Basis(word.span, value)
 
     def horizon(self, word: Token, length: Expression, unit: Token | None, value: Expression | None) -> Statement:
         counted = unit is not None and unit.value == "steps"

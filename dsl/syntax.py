@@ -150,7 +150,7 @@ class Import(Statement):
 
 @dataclass(frozen=True, eq=False)
 class Equation(Statement):
-    """`kind` is next, report or policy, or "d" for a line such as `dx = ...`, whose `name` is then dx."""
+    """`kind` is next, report, policy, explore or observe, or "d" for `dx = ...`, whose `name` is then dx."""
 
     kind: str
     name: Name
@@ -160,8 +160,20 @@ class Equation(Statement):
 @dataclass(frozen=True, eq=False)
 class Cost(Statement):
     word: str  # cost or reward
-    when: str  # running or terminal
+    when: str  # running, terminal or at
     value: Expression
+    times: Expression | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Basis(Statement):
+    value: Expression
+
+
+@dataclass(frozen=True, eq=False)
+class Unknown(Statement):
+    name: Name
+    law: Expression
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -14,9 +15,12 @@ from ctlc.compiler.array_code import evaluate
 from ctlc.compiler.arrays import Array, Shape
 from ctlc.compiler.checker import shapes
 from ctlc.compiler.checker.limits import MOST_WORK
-from ctlc.compiler.graph import Buffer, Level, Node, buffers_read, const, walk
-from ctlc.compiler.problem import Param, Requirement
+from ctlc.compiler.graph import Axis, Buffer, Level, Node, buffers_read, const, ordered, walk
+from ctlc.compiler.problem import PARTICLE, STEP, Average, Distance, Draw, Param, Requirement
 from ctlc.dsl.errors import Span
+
+Source = Callable[[Literal["normal", "uniform"], Shape], Array]  # gives fresh standard draws
+Polynomial = tuple[int, Array, int]  # its place in a vector, its variables and its degree
 
 
 @dataclass(frozen=True)
@@ -28,15 +32,26 @@ class Guard:
     span: Span
 
 
+def outer_axes(array: Array) -> tuple[Axis, ...]:
+    """The axes that an array has from any comprehension or `avg` around it."""
+    return ordered({axis for node in array.nodes for axis in node.axes} - set(arrays.own_axes(array.shape).values()))
+
+
 def is_closed(array: Array) -> bool:
-    """Whether an array is free of the axes of any comprehension or `avg` around it."""
-    own = set(arrays.own_axes(array.shape).values())
-    return all(own.issuperset(node.axes) for node in array.nodes)
+    return not outer_axes(array)
+
+
+def is_per_particle(array: Array) -> bool:
+    return any(PARTICLE in node.axes for node in array.nodes)
 
 
 def is_fixed(array: Array) -> bool:
     """Whether an array follows from the params alone."""
     return all(node.level <= Level.FIXED for node in array.nodes) and is_closed(array)
+
+
+def _loaded(nodes: Iterable[Node]) -> list[Buffer]:
+    return list(dict.fromkeys(node.data for node in nodes if node.op == "load"))
 
 
 class Context:
@@ -49,6 +64,11 @@ class Context:
         self.origins: dict[Node, Span] = {}
         self.guards: dict[Node, Guard] = {}  # by the node that is NaN where the index is out of range
         self.roles: dict[Buffer, tuple[str, str]] = {}  # the kind and name of the declaration behind a buffer
+        self.expectations: list[Average] = []
+        self.action_averages: list[Average] = []
+        self.distances: list[Distance] = []
+        self.stands_for: dict[Buffer, list[Node]] = {}  # what the buffer of each of those three is computed from
+        self.polynomials: dict[Array, list[Polynomial]] = {}  # within a vector
         self._params: list[Param] = []
         self._used: list[Node] = []
         self._data: dict[Buffer, np.ndarray] = {}
@@ -68,6 +88,44 @@ class Context:
         self._hidden_names[stem] += 1
         count = self._hidden_names[stem]
         return Buffer(stem if count == 1 else f"{stem} {count}", shape, level)
+
+    def source(self, role: tuple[str, str], draws: list[Draw]) -> Source:
+        """Fresh standard draws, which are added to `draws`."""
+
+        def draw(law: Literal["normal", "uniform"], shape: Shape) -> Array:
+            buffer = self.hidden(law, shape, Level.PATH)
+            self.roles[buffer] = role
+            draws.append(Draw(buffer, law))
+            return arrays.read(buffer)
+
+        return draw
+
+    def polynomials_within(self, parts: Iterable[Array]) -> list[Polynomial]:
+        """The polynomial families in the vector that joins some arrays."""
+        found, offset = [], 0
+        for part in parts:
+            found += [(offset + start, x, degree) for start, x, degree in self.polynomials.get(part, ())]
+            offset += part.size
+        return found
+
+    def reach(self, roots: Iterable[Node]) -> list[Node]:
+        """Every node under `roots`, and under the averages and distances that they read."""
+        found: dict[Node, None] = {}
+        pending = list(roots)
+        while pending:
+            fresh = [node for node in walk(pending, found.__contains__) if node not in found]
+            found |= dict.fromkeys(fresh)
+            pending = [inner for buffer in _loaded(fresh) for inner in self.stands_for.get(buffer, ())]
+        return list(found)
+
+    def dependencies(self, value: Array) -> list[tuple[str, str]]:
+        """The kind and name of everything that can change a value."""
+        found = [
+            ("time", "t") if node is STEP else self.roles[node.data]
+            for node in self.reach(value.nodes)
+            if node is STEP or (node.op == "load" and node.data in self.roles)
+        ]
+        return list(dict.fromkeys(found))
 
     def add_param(self, param: Param) -> Array:
         self._params.append(param)
@@ -120,12 +178,15 @@ class Context:
         self.require(shapes.combine(span, lambda *nodes: shapes.as_number(test(*nodes)), *values), message, span)
 
     def use(self, nodes: Iterable[Node]) -> None:
-        """Keeps the hidden params that these nodes read."""
+        """Keeps the hidden params, averages and distances that these nodes read."""
         self._used += nodes
+
+    def used_buffers(self) -> set[Buffer]:
+        return set(_loaded(self.reach(self._used)))
 
     def needed_params(self) -> list[Param]:
         """The declared params and the hidden ones in use, each after those that it reads."""
-        needed = set(buffers_read(self._used))
+        needed = self.used_buffers()
         kept = []
         for param in reversed(self._params):
             if param.settable or param.buffer in needed:
@@ -139,8 +200,11 @@ class Context:
                 self.origins.setdefault(node, span)
 
     def substitute(self, array: Array, values: Mapping[Buffer, Array]) -> Array:
-        """`array` with buffers replaced. The new nodes inherit the origins and labels of the old."""
-        forms = arrays.substitution(array.nodes, values)
+        """`array` with buffers replaced."""
+        return self.rewritten(array, arrays.substitution(array.nodes, values))
+
+    def rewritten(self, array: Array, forms: Mapping[Node, Node]) -> Array:
+        """`array` in the new forms of its nodes, which inherit the origins and labels of the old."""
         for old, new in forms.items():
             if new.args and old in self.origins:
                 self.origins.setdefault(new, self.origins[old])

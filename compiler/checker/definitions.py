@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -78,13 +77,7 @@ class Definitions:
     ) -> Array:
         """A value of `shape` drawn from a law. Its standard draws are added to `draws`."""
         shapes.check_fit(law.shape, shape, span, role[1])
-        return law.sample(shape, functools.partial(self.draw, role, draws))
-
-    def draw(self, role: tuple[str, str], draws: list[Draw], law: Literal["normal", "uniform"], shape: Shape) -> Array:
-        buffer = self.context.hidden(law, shape, Level.PATH)
-        self.context.roles[buffer] = role
-        draws.append(Draw(buffer, law))
-        return arrays.read(buffer)
+        return law.sample(shape, self.context.source(role, draws))
 
     def _reserve_differentials(self) -> None:
         misuses = self.evaluator.misuses

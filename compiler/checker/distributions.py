@@ -6,12 +6,13 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from ctlc.compiler import arrays
 from ctlc.compiler.arrays import Array, Shape, elementwise
 from ctlc.compiler.checker import linear_algebra, shapes
 from ctlc.compiler.checker.arguments import Arguments, unsupported
+from ctlc.compiler.checker.context import Source
 from ctlc.compiler.checker.shapes import describe
 from ctlc.compiler.graph import Node
 from ctlc.compiler.operations import add, apply, div, is_finite, mul, neg, real, sub, total, where
@@ -19,9 +20,8 @@ from ctlc.dsl import syntax
 from ctlc.dsl.errors import suggestion
 
 if TYPE_CHECKING:
-    from ctlc.compiler.checker.expressions import Evaluator
+    from ctlc.compiler.checker.expressions import Evaluator, Scope
 
-Source = Callable[[Literal["normal", "uniform"], Shape], Array]  # gives fresh standard draws
 _HALF_LOG_2PI = math.log(2 * math.pi) / 2
 _TOTAL_PROBABILITY_TOLERANCE = 1e-6
 _NO_DENSITY = 1e30  # a potential outside the support; infinity would turn a mixture's sum into NaN
@@ -42,7 +42,7 @@ class Law:
     support: tuple[Array, Array] | None = None
 
 
-def law(evaluator: Evaluator, expression: syntax.Expression) -> Law:
+def law(evaluator: Evaluator, expression: syntax.Expression, scope: Scope | None = None) -> Law:
     name = expression.function if isinstance(expression, syntax.Call) else getattr(expression, "text", "")
     if name == "jumps":
         raise unsupported(expression.span, "jumps")
@@ -53,16 +53,16 @@ def law(evaluator: Evaluator, expression: syntax.Expression) -> Law:
         hint = suggestion(name.lower(), forms, f"the distributions are {', '.join(forms)}")
         raise expression.span.error("this is not a distribution", f"write {forms[name]}" if name in forms else hint)
     parameters, make = _LAWS[name]
-    return make(Arguments(evaluator, expression, {}, parameters))
+    return make(Arguments(evaluator, expression, scope or {}, parameters))
 
 
-def _is_scale(node: Node) -> Node:
+def is_scale(node: Node) -> Node:
     return apply("and", apply("le", 0, node), is_finite(node))
 
 
 def _scale(call: Arguments, name: str) -> Array:
     value, message = call[name], f"the {name} of {call.function} must be finite and not negative"
-    call.context.require_that(_is_scale, [value], message, call.given[name].span)
+    call.context.require_that(is_scale, [value], message, call.given[name].span)
     return value
 
 
@@ -127,7 +127,7 @@ def _times_transposed(rows: Array, matrix: Array) -> Array:
 def _uniform(call: Arguments) -> Law:
     low, high = call["lo"], call["hi"]
     width = shapes.combine(call.span, sub, high, low)
-    call.context.require_that(_is_scale, [width], "uniform needs finite bounds with lo <= hi", call.span)
+    call.context.require_that(is_scale, [width], "uniform needs finite bounds with lo <= hi", call.span)
     return Law(
         width.shape,
         lambda full, source: elementwise(lambda u, a, w: add(a, mul(w, u)), source("uniform", full), low, width),
@@ -151,7 +151,7 @@ def _probabilities(call: Arguments, count: int) -> Array:
     if chances.shape != (count,):
         message = f"there are {count} outcomes, but the probabilities have {describe(chances.shape)}"
         raise span.error(message, "give one probability for each")
-    call.context.require_that(_is_scale, [chances], "probabilities cannot be negative", span)
+    call.context.require_that(is_scale, [chances], "probabilities cannot be negative", span)
     gap = arrays.reduce("sum", chances).map(lambda node: apply("abs", sub(node, 1)))
     call.context.require_that(
         lambda node: apply("le", node, _TOTAL_PROBABILITY_TOLERANCE), [gap], "probabilities must sum to 1", span
@@ -199,7 +199,7 @@ def _choice(call: Arguments) -> Law:
 
 
 def _mixture(call: Arguments) -> Law:
-    laws = [law(call.evaluator, each) for each in call.rest]
+    laws = [law(call.evaluator, each, call.scope) for each in call.rest]
     chances = _probabilities(call, len(laws))
     event = shapes.common(call.span, *(each.shape for each in laws))
 

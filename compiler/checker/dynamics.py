@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable
 
 from ctlc.compiler import arrays
 from ctlc.compiler.arrays import Array
-from ctlc.compiler.checker import distributions, domains, linear_algebra, shapes
+from ctlc.compiler.checker import distributions, domains, shapes
 from ctlc.compiler.checker.definitions import Definitions, place_of
-from ctlc.compiler.checker.linearity import Linearity
+from ctlc.compiler.checker.differentials import Differentials
 from ctlc.compiler.checker.ordering import in_order
 from ctlc.compiler.checker.usage import OF_STEP, Use, admit, at_step, value_for
-from ctlc.compiler.graph import ONE, ZERO, Buffer, Level, Node, buffers_read, load
-from ctlc.compiler.operations import add, apply, mul, real, sub, where
-from ctlc.compiler.problem import DT, STEP, Domain, Draw, State
+from ctlc.compiler.graph import ZERO, Buffer, Node, buffers_read
+from ctlc.compiler.operations import add, real, sub
+from ctlc.compiler.problem import DT, STEP, Domain, Draw, Motion, Problem, State
 from ctlc.dsl import syntax
 from ctlc.dsl.errors import suggestion
 
@@ -48,15 +47,22 @@ def lines_by_state(definitions: Definitions, equations: Iterable[syntax.Equation
 
 
 def states(
-    definitions: Definitions, lines: dict[str, syntax.Equation], continuous: bool, start_draws: list[Draw]
+    definitions: Definitions, differentials: Differentials, lines: dict[str, syntax.Equation], problem: Problem
 ) -> list[State]:
     boxes = {}
     for name, declaration in definitions.of_kind("state").items():
         definitions.context.owner = f"{name} bounds"
         boxes[name] = domains.domain(definitions.evaluator, declaration, definitions.buffers[name].shape)
-    initial = _initial_values(definitions, boxes, start_draws)
-    following = _next_values(definitions, lines, boxes, continuous)
-    return [State(definitions.buffers[name], initial[name], following[name], line.span) for name, line in lines.items()]
+    initial = _initial_values(definitions, boxes, problem.start_draws)
+    right_sides = {name: _right_side(definitions, differentials, name, line, problem) for name, line in lines.items()}
+    uses = {f"d{name}": differentials.read_by(value) for name, value in right_sides.items()}
+    found = {}
+    for differential in in_order({f"d{name}": line.span for name, line in lines.items()}, uses):
+        name = differential[1:]
+        line, box = lines[name], boxes[name]
+        following, motion = _step(definitions, differentials, name, line, right_sides[name], box)
+        found[name] = State(definitions.buffers[name], initial[name], following, line.span, motion, box)
+    return [found[name] for name in lines]
 
 
 def _within(value: Array, box: Domain | None, step: Node) -> Array:
@@ -88,80 +94,36 @@ def _initial_values(definitions: Definitions, boxes: dict[str, Domain | None], d
     return values
 
 
-def _next_values(
-    definitions: Definitions, lines: dict[str, syntax.Equation], boxes: dict[str, Domain | None], continuous: bool
-) -> dict[str, Array]:
-    evaluator, context = definitions.evaluator, definitions.context
-    brownian = {name: each for name, each in definitions.of_kind("noise").items() if not each.law}
-
-    # Differentials are buffers of their own until linearity is checked, since t reads the time step too.
-    stand_ins = {
-        f"d{name}": Buffer(f"d {name}", definitions.buffers[name].shape, Level.PATH) for name in [*lines, *brownian]
-    }
-    stand_ins["dt"] = Buffer("d t", (), Level.FIXED)
-    scope = {name: arrays.read(buffer) for name, buffer in stand_ins.items()}
-    increments = {stand_ins["dt"]: arrays.read(DT)}
-    for name, declaration in brownian.items():
-        if not continuous:
-            hint = f"in discrete time write `noise {name} ~ normal(0, 1)`"
-            raise declaration.name.span.error(f"{name} is a Brownian motion, but no state has a dx line", hint)
-        increments[stand_ins[f"d{name}"]] = _brownian_increment(definitions, declaration)
-
-    linearity, right_sides = Linearity(stand_ins.values()), {}
-    for name, line in lines.items():
-        context.owner = f"{name} dynamics"
-        if line.kind == "next":
-            value = value_for(evaluator, line.value, _DYNAMICS, {"dt": arrays.read(DT)} if continuous else {})
-        else:
-            evaluator.linearity = linearity
-            value = value_for(evaluator, line.value, _DYNAMICS, scope)
-            evaluator.linearity = None
-            linearity.check_whole(value, line.value.span)
-        right_sides[f"d{name}"] = shapes.fit(value, definitions.buffers[name].shape, line.value.span, name)
-
-    names = {buffer: name for name, buffer in stand_ins.items()}
-    uses = {
-        name: [names.get(buffer, "") for buffer in buffers_read(value.nodes)] for name, value in right_sides.items()
-    }
-    following = {}
-    for differential in in_order({f"d{name}": line.span for name, line in lines.items()}, uses):
-        name = differential[1:]
-        now, right_side = evaluator.values[name], context.substitute(right_sides[differential], increments)
-        moved = right_side if lines[name].kind == "next" else arrays.elementwise(add, now, right_side)
-        following[name] = _within(moved, boxes[name], add(real(STEP), 1))
-        context.note_origin(following[name], lines[name].span)
-        as_written = lines[name].kind == "d" and boxes[name] is None
-        increments[stand_ins[differential]] = (
-            right_side if as_written else arrays.elementwise(sub, following[name], now)
-        )
-    return following
+def _right_side(
+    definitions: Definitions, differentials: Differentials, name: str, line: syntax.Equation, problem: Problem
+) -> Array:
+    definitions.context.owner = f"{name} dynamics"
+    if line.kind == "d":
+        value = differentials.right_side(line.value, _DYNAMICS)
+    elif problem.dt is None:
+        raise line.span.error("a next line needs a time step", "write `horizon inf step h`")
+    else:
+        scope = {"dt": arrays.read(DT)} if problem.continuous else {}
+        value = value_for(definitions.evaluator, line.value, _DYNAMICS, scope)
+    return shapes.fit(value, definitions.buffers[name].shape, line.value.span, name)
 
 
-def _brownian_increment(definitions: Definitions, declaration: syntax.Declaration) -> Array:
-    name = definitions.context.owner = declaration.name.text
-    normals = definitions.draw(("noise", name), definitions.step_draws, "normal", definitions.buffers[name].shape)
-    if declaration.correlation:
-        normals = arrays.matmul(_correlation_factor(definitions, declaration.correlation, normals), normals)
-    return normals.map(functools.partial(mul, apply("sqrt", load(DT))))
-
-
-def _correlation_factor(definitions: Definitions, written: syntax.Expression, normals: Array) -> Array:
-    context, span = definitions.context, written.span
-    if len(normals.shape) != 1:
-        raise span.error("only a vector of noises can have a correlation", "declare its size, as in noise W[2]")
-    matrix, shape = value_for(definitions.evaluator, written, Use("a correlation")), normals.shape * 2
-    if not matrix.shape:
-        common = matrix.node
-        matrix = arrays.build(shape, lambda i, j: where(apply("eq", real(i), real(j)), ONE, common))
-    if matrix.shape != shape:
-        message = f"the correlation has {shapes.describe(matrix.shape)}, but there are {normals.size} noises"
-        raise span.error(message, f"give a matrix of {shapes.describe(shape)}, or one number for every pair")
-    context.require_that(
-        functools.partial(linear_algebra.nearly_equal, ONE),
-        [linear_algebra.diagonal(matrix)],
-        "a correlation matrix must have 1 on its diagonal",
-        span,
-    )
-    factor = linear_algebra.cholesky(context, matrix, span, "the correlation matrix")
-    context.use(factor.nodes)
-    return factor
+def _step(
+    definitions: Definitions,
+    differentials: Differentials,
+    name: str,
+    line: syntax.Equation,
+    right_side: Array,
+    box: Domain | None,
+) -> tuple[Array, Motion | None]:
+    """A state's next value and its motion. Later lines may then read its differential."""
+    now, change = definitions.evaluator.values[name], differentials.increment(right_side)
+    moved = change if line.kind == "next" else arrays.elementwise(add, now, change)
+    following = _within(moved, box, add(real(STEP), 1))
+    definitions.context.note_origin(following, line.span)
+    motion = differentials.motion(right_side) if line.kind == "d" else None
+    if line.kind == "d" and box is None:
+        differentials.define(f"d{name}", change, motion)
+    else:
+        differentials.define(f"d{name}", arrays.elementwise(sub, following, now), None)
+    return following, motion

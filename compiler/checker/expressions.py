@@ -73,14 +73,18 @@ class Evaluator:
         array, span = self.value(expression, scope), expression.span
         known = self.context.constant(array)
         if known is None and self._loops and not is_closed(array):
-            hint = f"a loop of more than {limits.LONGEST_UNROLLED_LOOP} cannot set one; multiply by a test instead"
-            raise _NeedsUnrolling(span.describe(f"{what} cannot depend on the variable of a long loop", hint))
+            raise self.in_long_loop(span, what)
         if known is None:
             raise span.error(f"{what} must be known at compile time", "declare it with const rather than param")
         if known.shape or not abs(known) <= _LARGEST_WHOLE or known != np.floor(known):
             found = describe(known.shape) if known.shape else f"{known:g}"
             raise span.error(f"{what} must be a whole number, not {found}", "divide with // to get a whole number")
         return int(known)
+
+    def in_long_loop(self, span: Span, what: str) -> SpecError:
+        """The error that makes the loop around an expression be written out, if it is short enough."""
+        hint = f"only a loop of at most {limits.LONGEST_UNROLLED_LOOP} is written out; work on whole arrays instead"
+        return _NeedsUnrolling(span.describe(f"{what} cannot depend on the variable of a long loop", hint))
 
     def unknown_name(self, name: syntax.Name, scope: Scope | frozenset[str]) -> SpecError:
         text = name.text

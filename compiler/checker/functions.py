@@ -6,18 +6,17 @@ import functools
 import math
 from collections.abc import Callable
 
-from ctlc.compiler import arrays, indexing, operations
+from ctlc.compiler import arrays, operations
 from ctlc.compiler.arrays import Array
-from ctlc.compiler.checker import data, linear_algebra, shapes
-from ctlc.compiler.checker.arguments import Arguments, unsupported
+from ctlc.compiler.checker import averages, data, families, linear_algebra, shapes
+from ctlc.compiler.checker.arguments import Arguments
 from ctlc.compiler.checker.shapes import describe
-from ctlc.compiler.graph import ONE, ZERO, Node, buffers_read, extent
+from ctlc.compiler.graph import ONE, ZERO, Node
 from ctlc.compiler.operations import add, apply, clip, div, mul, real, sub, where
-from ctlc.compiler.problem import PARTICLE
 
 Builtin = Callable[[Arguments], Array]
 BUILTINS: dict[str, tuple[list[str], Builtin]] = {}
-UNSUPPORTED = ("E", "energy_distance", "mmd", "jumps")
+UNSUPPORTED = ("jumps",)
 
 
 def _builtin(name: str, parameters: str) -> Callable[[Builtin], Builtin]:
@@ -37,6 +36,13 @@ for _name in operations.FUNCTIONS.keys() - {"pow", "min", "max"}:
 _elementwise("sign", "x", operations.sign)
 _elementwise("relu", "x", lambda x: apply("max", x, 0))
 _elementwise("clip", "x low high", clip)
+_builtin("avg", "f")(averages.avg)
+_builtin("E", "f")(averages.expectation)
+_builtin("energy_distance", "x target")(averages.distance)
+_builtin("mmd", "x target bandwidth")(averages.distance)
+_builtin("polynomial", "x degree")(families.polynomial)
+_builtin("fourier", "x order period")(families.fourier)
+_builtin("radial", "x centres width")(families.radial)
 
 
 def _filled(call: Arguments, array: Array) -> Array:
@@ -113,26 +119,6 @@ def _softmax(call: Arguments) -> Array:
     if call.function == "softmax":
         return arrays.elementwise(div, powers, shapes.keeping_dimensions(summed, x.shape, dims))
     return arrays.elementwise(lambda top, rest: add(top, apply("log", rest)), greatest, summed)
-
-
-@_builtin("avg", "f")
-def _avg(call: Arguments) -> Array:
-    def mean(node: Node) -> Node:
-        for axis in node.axes:
-            if axis.name == PARTICLE.name:
-                return mul(div(1, apply("max", real(extent(axis.size)), 1)), indexing.reduce("sum", node, axis))
-        return node
-
-    f = call["f"]
-    if not any(axis.name == PARTICLE.name for node in f.nodes for axis in node.axes):
-        roles = call.context.roles
-        kinds = {roles[buffer][0] for buffer in buffers_read(f.nodes) if buffer in roles}
-        if "control" in kinds:
-            raise unsupported(call.span, "avg over controls")
-        if kinds and "weights" not in kinds:
-            hint = "avg integrates over the law of the weights; the mean of an array is mean(x)"
-            raise call.span.error("there are no weights inside this avg", hint)
-    return f.map(mean)
 
 
 @_builtin("dot", "a b")
@@ -239,7 +225,8 @@ def _reshape(call: Arguments) -> Array:
 
 @_builtin("concat", "x... axis=")
 def _concat(call: Arguments) -> Array:
-    values = [each if each.shape else arrays.reshape(each, (1,)) for each in call.others()]
+    given = call.others()
+    values = [each if each.shape else arrays.reshape(each, (1,)) for each in given]
     first = values[0]
     dim = call.dims(first)[0]
     for value, argument in zip(values, call.rest, strict=True):
@@ -249,7 +236,9 @@ def _concat(call: Arguments) -> Array:
             message = f"cannot join {describe(value.shape)} to {describe(first.shape)}"
             raise argument.span.error(message, f"all sizes but that of axis {dim} must be equal")
     joined = arrays.concatenate([shapes.to_front(value, dim) for value in values])
-    return shapes.transpose(joined, [*range(1, dim + 1), 0, *range(dim + 1, len(first.shape))])
+    joined = shapes.transpose(joined, [*range(1, dim + 1), 0, *range(dim + 1, len(first.shape))])
+    call.context.polynomials[joined] = call.context.polynomials_within(given)
+    return joined
 
 
 @_builtin("inv", "M")

@@ -2,6 +2,7 @@
 
 MOST_ELEMENTS = 10**7  # in one array
 MOST_STEPS = 10**8
+MOST_FEATURES = 2_000  # in a basis
 MOST_CALLS = 10_000  # expansions of the spec's own functions
 MOST_WORK = 300_000  # unrolled elements of all the expressions evaluated
 DEEPEST_EVALUATION = 120  # expressions within expressions, through calls

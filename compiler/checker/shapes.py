@@ -9,7 +9,7 @@ from ctlc.compiler import arrays
 from ctlc.compiler.arrays import MOST_DIMENSIONS, Array, Shape
 from ctlc.compiler.checker.limits import MOST_ELEMENTS
 from ctlc.compiler.graph import ONE, ZERO, Node
-from ctlc.compiler.operations import add, apply, sub, where
+from ctlc.compiler.operations import add, apply, is_finite, sub, where
 from ctlc.dsl.errors import Span
 
 
@@ -69,6 +69,10 @@ def as_test(number: Node) -> Node:
     if number.op == "where" and number.args[1:] == (ONE, ZERO):
         return number.args[0]
     return apply("ne", number, 0)
+
+
+def is_positive(number: Node) -> Node:
+    return apply("and", apply("lt", 0, number), is_finite(number))
 
 
 def transpose(array: Array, order: Sequence[int] | None = None) -> Array:

@@ -7,21 +7,29 @@ from typing import Any, TypeVar
 
 from ctlc.compiler import arrays
 from ctlc.compiler.arrays import Array
-from ctlc.compiler.checker import domains, dynamics, shapes, timing
+from ctlc.compiler.checker import domains, dynamics, observations, shapes, timing, unknowns
 from ctlc.compiler.checker.arguments import unsupported
+from ctlc.compiler.checker.basis import basis
 from ctlc.compiler.checker.context import Context
+from ctlc.compiler.checker.costs import add_costs
 from ctlc.compiler.checker.definitions import Definitions, place_of
+from ctlc.compiler.checker.differentials import Differentials
 from ctlc.compiler.checker.expressions import Evaluator
-from ctlc.compiler.checker.references import references
-from ctlc.compiler.checker.usage import OF_STATE, OF_STEP, Use, scalar_for, value_for
-from ctlc.compiler.graph import ZERO, load
-from ctlc.compiler.operations import add, mul, real
+from ctlc.compiler.checker.references import add_references
+from ctlc.compiler.checker.usage import OF_OUTCOME, OF_STATE, Use, value_for
+from ctlc.compiler.graph import ZERO, Buffer, buffers_read, load
+from ctlc.compiler.operations import mul, real
 from ctlc.compiler.problem import DT, STEP, Control, Learned, Problem, Solve, Weight
 from ctlc.dsl import syntax
 from ctlc.dsl.errors import Span
 
 Kind = TypeVar("Kind", bound=syntax.Statement)
 Statements = Sequence[syntax.Statement]
+
+_POLICIES = {
+    "policy": Use("a policy", OF_STATE),
+    "explore": Use("an exploration policy", ("param", "time", "state", "noise")),
+}
 
 
 def build_problem(statements: Statements, top: Span, context: Context, consts: Mapping[str, Any]) -> Problem:
@@ -33,6 +41,8 @@ def build_problem(statements: Statements, top: Span, context: Context, consts: M
     lines = dynamics.lines_by_state(definitions, _equations(statements, "d", "next"))
     continuous = any(line.kind == "d" for line in lines.values())
     evaluator.values["t"] = arrays.scalar(mul(real(STEP), load(DT)) if continuous else real(STEP))
+    observed = _by_name(_equations(statements, "observe")).values()
+    observations.reserve_names(definitions, observed)
     definitions.define_all(consts)
     if not lines:
         raise top.error("the spec has no state", "declare one, as in `state x = 0`, and give its dynamics")
@@ -42,16 +52,18 @@ def build_problem(statements: Statements, top: Span, context: Context, consts: M
         raise top.error("the spec has no horizon", hint)
 
     steps, dt = timing.steps_and_dt(definitions, horizon, continuous)
-    discount = timing.discount(definitions, _only(statements, syntax.Discount, "discount"), continuous)
-    problem = Problem(top.file, continuous, steps, dt, horizon.span, discount, False, ZERO, ZERO)
-    problem.states = dynamics.states(definitions, lines, continuous, problem.start_draws)
+    discount, rate = timing.discount(definitions, _only(statements, syntax.Discount, "discount"), continuous)
+    problem = Problem(top.file, continuous, steps, dt, horizon.span, discount, False, ZERO, ZERO, rate)
+    differentials = Differentials(definitions, continuous)
+    problem.step_draws = definitions.step_draws
+    problem.states = dynamics.states(definitions, differentials, lines, problem)
+    problem.observations = [observations.observation(definitions, differentials, problem, line) for line in observed]
     problem.controls = _controls(definitions, _equations(statements, "policy"))
     problem.learned = [_learned(definitions, each) for each in definitions.of_kind("learn").values()]
     problem.weights = [
         Weight(definitions.buffers[name], each.name.span) for name, each in definitions.of_kind("weights").items()
     ]
-    problem.references = references(definitions, _all(statements, syntax.Reference), problem.weights)
-    _add_costs(problem, evaluator, _all(statements, syntax.Cost))
+    add_costs(problem, evaluator, _all(statements, syntax.Cost))
     _add_reports(problem, evaluator, _equations(statements, "report"))
     if entropy := _only(statements, syntax.Entropy, "entropy"):
         context.owner = "entropy"
@@ -59,10 +71,20 @@ def build_problem(statements: Statements, top: Span, context: Context, consts: M
             timing.not_negative(definitions, entropy.value, "the entropy"),
             entropy.span,
         )
+    _add_features(problem, context)
+    add_references(problem, definitions, _all(statements, syntax.Reference))
+    problem.basis = basis(evaluator, _all(statements, syntax.Basis))
+    problem.unknowns = unknowns.unknowns(definitions, _all(statements, syntax.Unknown))
+    explored = _equations(statements, "explore")
+    problem.exploration = _policies(definitions, explored)
+    if explored and not problem.unknowns:
+        raise explored[0].span.error("there is nothing to explore", "declare what is to be learned: `unknown A ~ DIST`")
     problem.solves = [_solve(evaluator, line) for line in _all(statements, syntax.Solve)]
-    problem.step_draws = definitions.step_draws
     problem.consts = list(definitions.of_kind("const"))
     problem.params, problem.requirements = context.needed_params(), context.requirements
+    if dt is None:  # there is no time grid to test these on
+        problem.requirements = [each for each in problem.requirements if DT not in buffers_read([each.holds])]
+    unknowns.check_hidden(problem, [line.value.span for line in explored])
     problem.labels, problem.origins, problem.files = context.labels, context.origins, context.files
     return problem
 
@@ -90,22 +112,27 @@ def _by_name(lines: list[syntax.Equation]) -> dict[str, syntax.Equation]:
     found: dict[str, syntax.Equation] = {}
     for line in lines:
         if (earlier := found.setdefault(line.name.text, line)) is not line:
-            raise _repeated(f"the {line.kind} {line.name.text}", earlier.span, line.name.span)
+            raise _repeated(f"`{line.kind} {line.name.text}`", earlier.span, line.name.span)
     return found
 
 
-def _controls(definitions: Definitions, policy_lines: list[syntax.Equation]) -> list[Control]:
-    evaluator, policies = definitions.evaluator, {}
-    for name, line in _by_name(policy_lines).items():
+def _policies(definitions: Definitions, lines: list[syntax.Equation]) -> dict[Buffer, Array]:
+    policies = {}
+    for name, line in _by_name(lines).items():
         definitions.lookup(line.name, "control")
-        definitions.context.owner = f"{name} policy"
-        value = value_for(evaluator, line.value, Use("a policy", OF_STATE))
-        policies[name] = shapes.fit(value, definitions.buffers[name].shape, line.value.span, name)
+        definitions.context.owner, buffer = f"{name} {line.kind}", definitions.buffers[name]
+        value = value_for(definitions.evaluator, line.value, _POLICIES[line.kind])
+        policies[buffer] = shapes.fit(value, buffer.shape, line.value.span, name)
+    return policies
+
+
+def _controls(definitions: Definitions, policy_lines: list[syntax.Equation]) -> list[Control]:
+    evaluator, policies = definitions.evaluator, _policies(definitions, policy_lines)
     controls = []
     for name, declaration in definitions.of_kind("control").items():
         definitions.context.owner, buffer = f"{name} bounds", definitions.buffers[name]
         domain = domains.domain(evaluator, declaration, buffer.shape)
-        controls.append(Control(buffer, domain, policies.get(name), declaration.name.span))
+        controls.append(Control(buffer, domain, policies.get(buffer), declaration.name.span))
     return controls
 
 
@@ -119,29 +146,42 @@ def _learned(definitions: Definitions, declaration: syntax.Declaration) -> Learn
     return Learned(buffer, initial, box, declaration.name.span)
 
 
-def _add_costs(problem: Problem, evaluator: Evaluator, lines: list[syntax.Cost]) -> None:
-    for line in lines:
-        if line.word != lines[0].word:
-            message = f"this is a {line.word}, but {place_of(lines[0].span, line.span)} has a {lines[0].word}"
-            raise line.span.error(message, "use cost or reward throughout, and change the sign of the other")
-        what = evaluator.context.owner = f"a {line.when} {line.word}"
-        if line.when == "running":
-            problem.running = add(problem.running, scalar_for(evaluator, line.value, Use(what, OF_STEP)))
-        elif problem.steps is None:
-            raise line.span.error(
-                f"an infinite horizon has no terminal {line.word}", "remove it, or give a finite horizon"
-            )
-        else:
-            value = scalar_for(evaluator, line.value, Use(what, OF_STATE), problem.steps)
-            problem.terminal = add(problem.terminal, value)
-        problem.maximise = line.word == "reward"
-        problem.cost_spans.append(line.span)
+def _add_features(problem: Problem, context: Context) -> None:
+    """The averages and distances in use, and the list of what an algorithm must not ignore."""
+    used = context.used_buffers()
+    problem.distances = [each for each in context.distances if each.buffer in used]
+    problem.action_averages = [each for each in context.action_averages if each.buffer in used]
+    # Policies read expectations, so those of controls come last.
+    problem.expectations = sorted(
+        (each for each in context.expectations if each.buffer in used),
+        key=lambda each: any(kind == "control" for kind, _ in context.dependencies(each.value)),
+    )
+    places = [
+        *(("E(...)", each.span) for each in problem.expectations),
+        *((each.kind, each.span) for each in problem.distances),
+        *(("cost at", each.span) for each in problem.timed_costs),
+        *(("avg over controls", each.span) for each in problem.action_averages),
+    ]
+    for feature, span in sorted(places, key=lambda place: (place[1].line, place[1].column)):
+        problem.features.setdefault(feature, span)
+    if span_of_avg := problem.features.get("avg over controls"):
+        _check_relaxed(problem, span_of_avg)
+
+
+def _check_relaxed(problem: Problem, span: Span) -> None:
+    if not problem.continuous:
+        raise span.error("avg over controls needs continuous time", "in discrete time one action is drawn: remove avg")
+    if problem.weights:
+        hint = "in a spec with weights, a control is one action and not a law: remove avg"
+        raise span.error("there are no weights inside this avg", hint)
+    if all(control.policy for control in problem.controls):
+        raise span.error("every control has a policy, so there is no law of actions to average over", "remove avg")
 
 
 def _add_reports(problem: Problem, evaluator: Evaluator, lines: list[syntax.Equation]) -> None:
     for name, line in _by_name(lines).items():
         evaluator.context.owner = f"{name} report"
-        problem.reports[name] = value_for(evaluator, line.value, Use("a report", OF_STATE), step=problem.steps)
+        problem.reports[name] = value_for(evaluator, line.value, Use("a report", OF_OUTCOME), step=problem.steps)
         problem.report_spans[name] = line.name.span
 
 

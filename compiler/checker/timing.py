@@ -11,6 +11,7 @@ import numpy as np
 from ctlc.compiler import arrays
 from ctlc.compiler.checker.definitions import Definitions
 from ctlc.compiler.checker.limits import MOST_STEPS
+from ctlc.compiler.checker.shapes import is_positive
 from ctlc.compiler.checker.usage import Use, scalar_for
 from ctlc.compiler.graph import ONE, Buffer, Level, Node, const, load
 from ctlc.compiler.operations import apply, div, is_finite, mul, neg
@@ -21,18 +22,14 @@ from ctlc.dsl.errors import Span
 DEFAULT_STEPS = 100
 
 
-def _is_positive(node: Node) -> Node:
-    return apply("and", apply("lt", 0, node), is_finite(node))
-
-
 def _is_count(node: Node) -> Node:
     tests = [apply("le", 1, node), apply("le", node, MOST_STEPS), apply("eq", apply("floor", node), node)]
     return functools.reduce(functools.partial(apply, "and"), tests)
 
 
 _Rule = tuple[Callable[[Node], Node], str]
-_LENGTH: _Rule = (_is_positive, "the horizon must be positive and finite")
-_STEP: _Rule = (_is_positive, "the time step must be positive and finite")
+_LENGTH: _Rule = (is_positive, "the horizon must be positive and finite")
+_STEP: _Rule = (is_positive, "the time step must be positive and finite")
 _COUNT: _Rule = (_is_count, f"the number of steps must be a whole number from 1 to {MOST_STEPS:,}")
 
 
@@ -85,14 +82,14 @@ def not_negative(definitions: Definitions, expression: syntax.Expression, what: 
     return value
 
 
-def discount(definitions: Definitions, line: syntax.Discount | None, continuous: bool) -> Node:
-    """The factor for one step."""
+def discount(definitions: Definitions, line: syntax.Discount | None, continuous: bool) -> tuple[Node, Node | None]:
+    """The factor for one step, and the rate if one is given."""
     if line is None:
-        return ONE
+        return ONE, None
     if continuous and line.kind == "factor":
         raise line.span.error("continuous time is discounted at a rate", "write `discount rate r`")
     if not continuous and line.kind == "rate":
         raise line.span.error("discrete time is discounted by a factor each step", "write `discount factor a`")
     definitions.context.owner = "discount"
     value = not_negative(definitions, line.value, f"the discount {line.kind}")
-    return apply("exp", mul(neg(value), load(DT))) if continuous else value
+    return (apply("exp", mul(neg(value), load(DT))), value) if continuous else (value, None)

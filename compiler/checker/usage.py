@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from ctlc.compiler import arrays, indexing
 from ctlc.compiler.arrays import Array
 from ctlc.compiler.checker import shapes
-from ctlc.compiler.checker.context import Context, Guard
+from ctlc.compiler.checker.context import Context, Guard, is_per_particle
 from ctlc.compiler.checker.expressions import Evaluator, Scope
-from ctlc.compiler.graph import Node, walk
+from ctlc.compiler.graph import Node
 from ctlc.compiler.operations import real
-from ctlc.compiler.problem import PARTICLE, STEP
+from ctlc.compiler.problem import STEP
 from ctlc.dsl import syntax
 from ctlc.dsl.errors import Span
 
@@ -24,7 +24,10 @@ _KINDS = {
     "learn": "learn values",
     "weights": "weights",
     "noise": "noise",
+    "expectation": "E(...)",
+    "distance": "energy_distance, mmd",
 }
+_OF_LAW = ("expectation", "distance")
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,8 @@ class Use:
     per_particle: bool = False
 
 
-OF_STATE = ("param", "time", "state", "learn", "weights")
+OF_STATE = ("param", "time", "state", "learn", "weights", "expectation")
+OF_OUTCOME = (*OF_STATE, "distance")
 OF_STEP = (*OF_STATE, "control", "noise")
 
 
@@ -66,13 +70,13 @@ def admit(
     context = evaluator.context
     if not value.size:
         raise expression.span.error(f"{use.what} cannot be an empty array", "check the bounds of its slice or range")
-    for kind, name in _dependencies(context, value):
+    for kind, name in context.dependencies(value):
         if kind not in use.kinds:
-            subject = "the time t" if kind == "time" else f"the {kind.replace('learn', 'learn value')} {name}"
+            subject = name if kind in _OF_LAW else f"the {kind.replace('learn', 'learn value')} {name}"
             allowed = ", ".join(["consts", *(_KINDS[each] for each in use.kinds)])
             span = _culprit(evaluator, expression, (kind, name))
             raise span.error(f"{use.what} cannot depend on {subject}", f"it may use {allowed}")
-    if not use.per_particle and _is_per_particle(value):
+    if not use.per_particle and is_per_particle(value):
         span = _loose_weight(evaluator, expression) or expression.span
         raise span.error("weights appear only inside avg(...)", "wrap the part that has them: avg(c * tanh(w * x + b))")
     for guard in _unconditional_guards(context, value):
@@ -81,24 +85,13 @@ def admit(
         context.require(holds if step is None else at_step(holds, step), guard.message, guard.span, hint)
 
 
-def _is_per_particle(value: Array) -> bool:
-    return any(PARTICLE in node.axes for node in value.nodes)
-
-
-def _dependencies(context: Context, value: Array) -> list[tuple[str, str]]:
-    found = [
-        ("time", "t") if node is STEP else context.roles[node.data]
-        for node in walk(value.nodes)
-        if node is STEP or (node.op == "load" and node.data in context.roles)
-    ]
-    return list(dict.fromkeys(found))
-
-
 def _culprit(evaluator: Evaluator, expression: syntax.Expression, dependency: tuple[str, str]) -> Span:
     """The name through which a dependency enters an expression."""
     for name in syntax.free_names(expression):
         value = evaluator.values.get(name.text) if isinstance(name, syntax.Name) else None
-        if value and dependency in _dependencies(evaluator.context, value):
+        if value and dependency in evaluator.context.dependencies(value):
+            return name.span
+        if isinstance(name, syntax.Call) and dependency[0] in _OF_LAW and name.function == dependency[1].split("(")[0]:
             return name.span
     return expression.span
 
@@ -106,7 +99,7 @@ def _culprit(evaluator: Evaluator, expression: syntax.Expression, dependency: tu
 def _loose_weight(evaluator: Evaluator, expression: syntax.Expression) -> Span | None:
     if isinstance(expression, syntax.Name):
         value = evaluator.values.get(expression.text)
-        return expression.span if value and _is_per_particle(value) else None
+        return expression.span if value and is_per_particle(value) else None
     if isinstance(expression, syntax.Call) and expression.function == "avg":
         return None
     return next(filter(None, (_loose_weight(evaluator, child) for child in expression.children())), None)
@@ -122,5 +115,7 @@ def _unconditional_guards(context: Context, value: Array) -> list[Guard]:
         seen.add(node)
         if node in context.guards:
             guards.append(context.guards[node])
+        if node.op == "load":
+            stack += context.stands_for.get(node.data, ())
         stack += node.args[:1] if node.op in ("where", "and", "or") and node not in context.guards else node.args
     return guards
