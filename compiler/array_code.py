@@ -6,6 +6,7 @@ dimension for each of its axes, in order, and a last one over paths if it differ
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -14,9 +15,9 @@ import numpy as np
 
 from ctlc.compiler import graph
 from ctlc.compiler.arrays import Array, own_axes
-from ctlc.compiler.graph import REDUCTIONS, Axis, Buffer, Level, Node, Size, walk
+from ctlc.compiler.graph import REDUCTIONS, Axis, Buffer, Level, Node, Size, intern, walk, whole
 from ctlc.compiler.naming import Names
-from ctlc.compiler.operations import SYMBOLS
+from ctlc.compiler.operations import SYMBOLS, add, product
 from ctlc.stdlib.runtime import numpy_ops
 
 PATHS = Axis("path", "paths")
@@ -46,84 +47,112 @@ class ArrayCode:
         self.lines: list[str] = []
         self._names, self._source, self._labels = names, source, labels or {}
         self._texts: dict[Node, str] = {}
+        self._spreading: dict[Node, bool] = {}
 
     def value(self, root: Node) -> str:
-        """The name or literal that holds a node."""
+        """The code for a node: a name, a literal, or an expression that needs no brackets."""
         stack = [root]
         while stack:
             node = stack[-1]
-            missing = [] if node in self._texts else [each for each in _operands(node) if each not in self._texts]
+            missing = [] if node in self._texts else [each for each in self._operands(node) if each not in self._texts]
             if missing:
                 stack.extend(reversed(missing))
             elif stack.pop() not in self._texts:
-                text = self._compute(node)
-                plain = node.op in ("const", "integer") or text.isidentifier()
-                self._texts[node] = text if plain else self._bind(self._wish(node), text)
+                self._texts[node] = self._kept(node, self._compute(node))
         return self._texts[root]
 
     def aligned(self, node: Node, target: Dims) -> str:
         """A node's value, ready to broadcast over the dimensions `target`."""
-        text, own = self.value(node), dims(node)
-        present = [axis for axis in target if axis in own]
-        if present != list(own):
-            text = f"xp.permute({text}, {tuple(own.index(axis) for axis in present)})"
-        tail = target[target.index(present[0]) :] if present else ()
-        return text if len(tail) == len(own) else f"{text}[{', '.join(':' if a in own else 'None' for a in tail)}]"
+        return _aligned(self.value(node), dims(node), target)
 
     def filled(self, node: Node, target: Dims) -> str:
         """A node's value, stretched to the dimensions `target`."""
         if dims(node) == target and node.op != "const":
             return self.value(node)
-        return f"xp.broadcast({self.aligned(node, target)}, {self.shape(axis.size for axis in target)})"
+        return f"xp.broadcast({self.aligned(node, target)}, {self.extents(target)})"
 
     def summed(self, node: Node, over: Sequence[Axis]) -> tuple[str, Dims]:
-        """The code for a sum along some of a node's dimensions, and the dimensions that are left."""
-        own = dims(node)
-        left = tuple(axis for axis in own if axis not in over)
-        if _is_contraction(node):
-            letters = {axis: chr(ord("a") + n) for n, axis in enumerate(own)}
-            a, b, out = ("".join(letters[axis] for axis in each) for each in (*map(dims, node.args), left))
-            return f'xp.einsum("{a},{b}->{out}", {", ".join(map(self.value, node.args))})', left
-        return f"xp.total({self.value(node)}, {tuple(own.index(axis) for axis in over)})", left
+        """The code for a sum along some axes, which the node need not have, and the dimensions that are left."""
+        left = tuple(axis for axis in dims(node) if axis not in over)
+        terms = [
+            f"{'+' if sign > 0 else '-'} {_aligned(*self._contracted(factors, over), left)}"
+            for sign, factors in self._terms(node)
+        ]
+        text = " ".join(terms).removeprefix("+ ")
+        return (text if len(terms) == 1 and terms[0][0] == "+" else f"({text})"), left
 
     def array(self, array: Array, per_path: bool = False) -> str:
         """The name of a new array with the elements of `array`, and a last dimension over paths if `per_path`."""
         extra = (PATHS,) if per_path else ()
         axes = own_axes(array.shape)
         values = {index: self.aligned(node, (*axes.values(), *extra)) for index, node in array.cells.items()}
-        name = self._bind("array", f"xp.zeros({self.shape([*array.shape, *(axis.size for axis in extra)])})")
+        name = self.bind("array", f"xp.zeros({tuple_text([*map(self.size, array.shape), *map(self.extent, extra)])})")
         for index, value in values.items():
             subscript = ", ".join(":" if dim in axes else str(each.data) for dim, each in enumerate(index))
             self.lines.append(f"{name}[{subscript or '...'}] = {value}")
         return name
 
-    def shape(self, sizes: Iterable[Size]) -> str:
-        return tuple_text(map(self._size, sizes))
+    def size(self, size: Size) -> str:
+        return self._source(size) if isinstance(size, str) else str(size)
 
-    def select(self, text: str, indices: Sequence[Node], sizes: Sequence[Size], per_path: bool) -> tuple[str, Dims]:
-        """The code that indexes an array of these sizes (and paths, if `per_path`), and its dimensions."""
-        whole = [each.data for each in indices if each.op == "axis"]
-        spans = all(each.data.size == size for each, size in zip(indices, sizes, strict=True) if each.op == "axis")
-        if spans and len(set(whole)) == len(whole) and all(each.op == "axis" or not dims(each) for each in indices):
-            subscripts = [":" if each.op == "axis" else self.value(each) for each in indices]
-            found = (*whole, PATHS) if per_path else tuple(whole)
+    def extent(self, axis: Axis) -> str:
+        return self.size(axis.size)
+
+    def extents(self, axes: Iterable[Axis]) -> str:
+        return tuple_text(map(self.extent, axes))
+
+    def bind(self, wish: str, text: str) -> str:
+        name = self._names.fresh(wish)
+        self.lines.append(f"{name} = {text}")
+        return name
+
+    def subscript(self, indices: Sequence[Node], sizes: Sequence[Size], per_path: bool) -> tuple[str, Dims]:
+        """The subscript into an array of these sizes (and paths, if `per_path`), and the dimensions that it finds."""
+        if is_view(indices):
+            subscripts = [self._slice(each, size) for each, size in zip(indices, sizes, strict=True)]
+            found = (*(axis for each in indices for axis in each.axes), *((PATHS,) if per_path else ()))
+            while subscripts and subscripts[-1] == ":":
+                subscripts.pop()
         else:
             found = graph.ordered(axis for each in indices for axis in each.axes)
             found += (PATHS,) if per_path or any(each.level == Level.PATH for each in indices) else ()
             subscripts = [self.aligned(each, found) for each in indices]
-            subscripts += [f"xp.arange({self._size(PATHS.size)})"] if per_path else []
-        return (text if set(subscripts) <= {":"} else f"{text}[{', '.join(subscripts)}]"), found
+            subscripts += [f"xp.arange({self.extent(PATHS)})"] if per_path else []
+        return ", ".join(subscripts), found
 
-    def _size(self, size: Size) -> str:
-        return self._source(size) if isinstance(size, str) else str(size)
+    def add_into(
+        self, name: str, indices: Sequence[Node], sizes: Sequence[Size], per_path: bool, value: tuple[str, Dims]
+    ) -> None:
+        """Adds a value into an array, at indices that paths share and that may repeat."""
+        if is_view(indices):
+            subscript, found = self.subscript(indices, sizes, per_path)
+            self.lines.append(f"{name}[{subscript or '...'}] += {_aligned(*value, found)}")
+            return
+        space = graph.ordered(axis for each in indices for axis in each.axes)
+        index = tuple_text(self.filled(each, space) for each in indices)
+        space += (PATHS,) if per_path else ()
+        self.lines.append(f"xp.add_at({name}, {index}, xp.broadcast({_aligned(*value, space)}, {self.extents(space)}))")
 
-    def _wish(self, node: Node) -> str:
-        return self._labels.get(node) or (node.data.name if node.op in ("load", "axis") else "v")
+    def _slice(self, index: Node, size: Size) -> str:
+        if not index.axes:
+            return self.value(index)
+        start, axis = _start(index), index.axes[0]
+        assert start
+        if start is whole(0):
+            return ":" if axis.size == size else f":{self.extent(axis)}"
+        return f"{self.value(start)} : {self.value(add(start, graph.extent(axis.size)))}"
 
-    def _bind(self, wish: str, text: str) -> str:
-        name = self._names.fresh(wish)
-        self.lines.append(f"{name} = {text}")
-        return name
+    def _kept(self, node: Node, text: str) -> str:
+        """What stands for a node from now on, given the code that computes it."""
+        if node.op in ("const", "integer") or text.isidentifier():
+            return text
+        return self.bind(self._labels.get(node) or (node.data.name if node.op in ("load", "axis") else "v"), text)
+
+    def _operands(self, node: Node) -> Sequence[Node]:
+        if node.op == "sum":
+            return [factor for _, factors in self._terms(node.args[0]) for factor in factors]
+        # An index that only selects a slice needs no array of positions.
+        return [arg for arg in node.args if arg.kind != "int" or not arg.axes]
 
     def _compute(self, node: Node) -> str:
         op, own = node.op, dims(node)
@@ -132,10 +161,11 @@ class ArrayCode:
         if op == "integer":
             return self._source(node.data)
         if op == "axis":
-            return f"xp.arange({self._size(node.data.size)})"
+            return f"xp.arange({self.extent(node.data)})"
         if op in ("load", "gather"):
-            text, found = self._read(node)
-            return text if found == own else f"xp.permute({text}, {tuple(found.index(axis) for axis in own)})"
+            text, indices, sizes, level = self._read(node)
+            subscript, found = self.subscript(indices, sizes, level == Level.PATH)
+            return _aligned(f"{text}[{subscript}]" if subscript else text, found, own)
         if op == "sum":
             return self.summed(node.args[0], [node.data])[0]
         if op in REDUCTIONS:
@@ -146,48 +176,93 @@ class ArrayCode:
         if op in SYMBOLS:
             return f"{args[0]} {SYMBOLS[op]} {args[1]}"
         if op in ("neg", "not"):
-            return f"{'-' if op == 'neg' else '~'}{args[0]}"
+            return f"-{args[0]}" if op == "neg" else f"{args[0]} ^ True"  # ~ would be wrong on a Python bool
         return f"xp.{_FUNCTION_NAMES.get(op, op)}({', '.join(args)})"
 
-    def _read(self, node: Node) -> tuple[str, Dims]:
+    def _read(self, node: Node) -> tuple[str, Sequence[Node], Sequence[Size], Level]:
+        """The array that a load or a gather reads, the indices, and that array's sizes and level."""
         if node.op == "load":
-            return self.select(self._source(node.data), node.args, node.data.shape, node.data.level == Level.PATH)
+            return self._source(node.data), node.args, node.data.shape, node.data.level
         body, moved = node.args[0], dict(zip(node.data, node.args[1:], strict=True))
         indices = [moved.get(axis, graph.position(axis)) for axis in body.axes]
-        return self.select(self.value(body), indices, [axis.size for axis in body.axes], body.level == Level.PATH)
+        return self.value(body), indices, [axis.size for axis in body.axes], body.level
 
     def _scatter(self, node: Node) -> str:
-        targets = node.data[0]
-        rest = tuple(axis for axis in node.axes if axis not in targets)
-        paths = dims(node)[len(node.axes) :]
-        name = self._bind("placed", f"xp.zeros({self.shape(axis.size for axis in dims(node))})")
+        name = self.bind("placed", f"xp.zeros({self.extents(dims(node))})")
         for part in graph.parts(node):
-            if not part.over and not rest:
-                place = ", ".join(self.value(part.indices[targets.index(axis)]) for axis in node.axes)
-                self.lines.append(f"{name}[{place}] += {self.value(part.value)}")
-                continue
-            space = (*part.over, *rest)
-            places = dict(zip(targets, part.indices, strict=True))
-            index = tuple_text(self.filled(places.get(axis, graph.position(axis)), space) for axis in node.axes)
-            self.lines.append(f"xp.add_at({name}, {index}, {self.filled(part.value, (*space, *paths))})")
+            places = dict(zip(node.data[0], part.indices, strict=True))
+            indices = [places.get(axis, graph.position(axis)) for axis in node.axes]
+            value = self.value(part.value), dims(part.value)
+            self.add_into(name, indices, [axis.size for axis in node.axes], node.level == Level.PATH, value)
         return name
 
+    def _spreads(self, node: Node) -> bool:
+        """Whether a node is linear in an outer product, which should be summed without being formed."""
+        if node.op not in ("add", "sub", "neg", "mul") or len(dims(node)) < 3:
+            return False
+        if node not in self._spreading:
+            outer = node.op == "mul" and all(len(dims(arg)) < len(dims(node)) for arg in node.args)
+            self._spreading[node] = outer or any(map(self._spreads, node.args))
+        return self._spreading[node]
 
-def _is_contraction(node: Node) -> bool:
-    """A product that is larger than its factors, so that it should be summed without being formed."""
-    return (
-        node.op == "mul"
-        and all(len(dims(arg)) > 0 for arg in node.args)
-        and len(dims(node)) > 1
-        and (dims(node.args[0]) != dims(node.args[1]))
-    )
+    def _terms(self, node: Node) -> list[tuple[int, tuple[Node, ...]]]:
+        """A node as signed products, opened only as far as its outer products."""
+        if node.op == "mul":
+            wide = [arg for arg in node.args if self._spreads(arg)]
+            if len(wide) != 1:
+                return [(1, node.args)]
+            other = node.args[node.args[0] is wide[0]]
+            return [(sign, (*factors, other)) for sign, factors in self._terms(wide[0])]
+        if not self._spreads(node) or node in self._texts:
+            return [(1, (node,))]
+        signs = zip({"add": (1, 1), "sub": (1, -1), "neg": (-1,)}[node.op], node.args, strict=True)
+        return [(outer * sign, factors) for outer, arg in signs for sign, factors in self._terms(arg)]
+
+    def _contracted(self, factors: Sequence[Node], over: Sequence[Axis]) -> tuple[str, Dims]:
+        factors = list(factors)
+        while len(factors) > 2:
+            pair = min(itertools.combinations(factors, 2), key=lambda two: len({*dims(two[0]), *dims(two[1])}))
+            for factor in pair:
+                factors.remove(factor)
+            factors.append(product(pair))
+        whole_product = intern("mul", tuple(factors)) if len(factors) > 1 else factors[0]
+        own = dims(whole_product)
+        left = tuple(axis for axis in own if axis not in over)
+        if left == own:
+            text = self.value(whole_product)
+        elif len(own) > 1 and all(map(dims, factors)) and len(set(map(dims, factors))) > 1:
+            letters = {axis: chr(ord("a") + n) for n, axis in enumerate(own)}
+            a, b, out = ("".join(letters[axis] for axis in each) for each in (*map(dims, factors), left))
+            text = f'xp.einsum("{a},{b}->{out}", {", ".join(map(self.value, factors))})'
+        else:
+            text = f"xp.total({self.value(whole_product)}, {tuple(n for n, a in enumerate(own) if a in over)})"
+        repeats = [self.extent(axis) for axis in over if axis not in own]
+        return (f"({' * '.join([text, *repeats])})" if repeats else text), left
 
 
-def _operands(node: Node) -> Sequence[Node]:
-    if node.op == "sum" and _is_contraction(node.args[0]):
-        return node.args[0].args
-    # An axis that only selects a whole dimension needs no array of positions.
-    return [arg for arg in node.args if arg.op != "axis"]
+def _aligned(text: str, own: Dims, target: Dims) -> str:
+    present = [axis for axis in target if axis in own]
+    if present != list(own):
+        text = f"xp.permute({text}, {tuple(own.index(axis) for axis in present)})"
+    tail = target[target.index(present[0]) :] if present else ()
+    return text if len(tail) == len(own) else f"{text}[{', '.join(':' if a in own else 'None' for a in tail)}]"
+
+
+def _start(index: Node) -> Node | None:
+    """Where an index starts, if it counts up by one along its only axis."""
+    if index.op == "axis":
+        return whole(0)
+    if index.op == "add" and index.level < Level.PATH:
+        shift, moving = sorted(index.args, key=lambda arg: len(arg.axes))
+        if not shift.axes and (start := _start(moving)):
+            return add(start, shift)
+    return None
+
+
+def is_view(indices: Sequence[Node]) -> bool:
+    """Whether numbers and slices can stand for these indices."""
+    axes = [axis for each in indices for axis in each.axes]
+    return len(set(axes)) == len(axes) and all(not dims(each) or _start(each) for each in indices)
 
 
 def _literal(value: float) -> str:

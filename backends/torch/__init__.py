@@ -1,0 +1,1 @@
+"""The torch back end: tensor operations on the CPU, and fused CUDA kernels."""

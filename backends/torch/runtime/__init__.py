@@ -1,0 +1,1 @@
+"""What a solver compiled for torch carries. Only `opening` can be imported without torch."""
