@@ -55,7 +55,14 @@ COMPARISONS: dict[str, Callable[..., Any]] = {
     "ne": np.not_equal,
 }
 LOGIC: dict[str, Callable[..., Any]] = {"and": np.logical_and, "or": np.logical_or, "not": np.logical_not}
-MEANINGS = {**FUNCTIONS, **ARITHMETIC, **COMPARISONS, **LOGIC, "real": float, "index": int}
+MEANINGS: dict[str, Callable[..., Any]] = {
+    **FUNCTIONS,
+    **ARITHMETIC,
+    **COMPARISONS,
+    **LOGIC,
+    "real": float,
+    "index": int,
+}
 ELEMENTWISE = frozenset([*MEANINGS, "where"])
 SYMBOLS = {
     **{"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "%"},

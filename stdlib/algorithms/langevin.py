@@ -15,7 +15,7 @@ from ctlc.compiler.program import Function, Kernel, Plan, put
 from ctlc.compiler.target import Target
 from ctlc.stdlib.adjoint import sweep_kernel
 from ctlc.stdlib.closed_loop import ClosedLoop
-from ctlc.stdlib.policies import moves, smooth_flag
+from ctlc.stdlib.policies import smooth_flag
 from ctlc.stdlib.rollout import finite_horizon_objection, forward_kernel, policy_function, rollout_facts
 from ctlc.stdlib.roughness import Suspects
 
@@ -57,14 +57,22 @@ def plan(problem: Problem, target: Target) -> Plan:
         "learned": [(each.buffer.name, each.buffer.shape, each.span.located) for each in problem.learned],
         "weights": [(each.buffer.name, each.shape, each.span.located) for each in problem.weights],
         "references": list(map(_reference_facts, problem.references)),
-        "network": [
-            (smooth_flag(control), read(control.buffer).size, moves(control))
-            for control in (loop.network.controls if loop.network else ())
-        ],
+        "network": _network_facts(problem),
         "switches": [(switch.span.located, switch.shared) for switch in switches],
         "roots": [span.located for span in suspects.roots()],
     }
     return Plan(kernels, [*policy_function(loop), _settings(loop), *references], facts)
+
+
+def _network_facts(problem: Problem) -> list[dict[str, Any]]:
+    """For each control of the default policy, its place among all the actions."""
+    facts, position = [], 0
+    for control in problem.controls:
+        size, ball = read(control.buffer).size, bool(control.domain and control.domain.radius)
+        if control.policy is None:
+            facts.append({"flag": smooth_flag(control), "size": size, "position": position, "ball": ball})
+        position += size
+    return facts
 
 
 def _noise_kernel() -> Kernel:

@@ -1,1 +1,132 @@
 """The driver of langevin."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ..errors import SolveError
+from ..options import PATH_COUNT, Rule, one_of, positive, whole
+from ..result import Estimate, Result
+from ..rollouts import Rollouts
+from ..run import Run
+from . import euler
+from .flow import flow
+from .heat import Heat
+from .network import add_neurons, lend_feedback
+from .references import References
+from .search import Search
+from .space import DifferenceSpace, Space
+from .start import begin
+from .trust import Trouble, find_trouble
+from .warm_start import refresh, solve_without_noise, warm_start
+
+OPTIONS: dict[str, Rule] = {
+    "particles": whole(1, 10**6),
+    "iterations": whole(0, 10**8),
+    "knots": whole(1, 10**9),
+    "scheme": one_of("auto", "euler"),
+    "step": positive,
+    "eval_paths": PATH_COUNT,
+}
+_NEURONS = 32
+_MOST_DIFFERENCED = 24  # entries
+_ESTIMATE_BUDGET = 3e10  # arithmetic operations
+
+
+def solve(run: Run) -> Result:
+    if run.options.get("scheme") == "euler":
+        run = replace(run, options={"iterations": euler.ITERATIONS, **run.options})
+    rng = np.random.default_rng(run.seed)
+    references = References(run, rng)
+    search = begin(run, references, rng)
+    heat = Heat(search.point, references) if run.call("settings")["entropy"] else None
+    refresh(search)
+    trouble = find_trouble(search) if _can_difference(search) else None
+    if not trouble:
+        _optimise(search, heat, Space)
+        trouble = find_trouble(search)
+    if trouble:
+        _optimise_by_differences(search, trouble)
+    if run.facts["network"] and run.facts["random"]:
+        lend_feedback(search)
+    return _result(search, heat)
+
+
+def _optimise(search: Search, heat: Heat | None, kind: type[Space]) -> None:
+    facts, options = search.run.facts, search.run.options
+    plain, by_adjoint = options.get("scheme") == "euler", kind is Space
+    if not (plain or heat) and by_adjoint:
+        if not facts["random"]:
+            return solve_without_noise(search)
+        if not (facts["network"] or facts["weights"]):
+            return warm_start(search, whole_job=True, until=1)
+        warm_start(search)
+    if facts["network"] and facts["random"]:
+        add_neurons(search, options.get("particles", _NEURONS))
+        refresh(search)
+    return euler.iterate(search, heat, kind) if plain else flow(search, heat, kind)
+
+
+def _can_difference(search: Search) -> bool:
+    facts = search.run.facts
+    entries = sum(math.prod(shape) for _, shape, _ in facts["learned"])
+    return facts["random"] and not (facts["network"] or facts["weights"]) and entries <= _MOST_DIFFERENCED
+
+
+def _optimise_by_differences(search: Search, trouble: Trouble) -> None:
+    if not (trouble.smoothed and _can_difference(search)) or (search.planned and search.history):
+        raise trouble.error
+    search.restart_budget()
+    _optimise(search, None, DifferenceSpace)
+
+
+def _result(search: Search, heat: Heat | None) -> Result:
+    run, point = replace(search.run, callback=None), search.point
+    facts, given = run.facts, run.options.get("eval_paths")
+    gain = abs(search.first_value - search.value)
+
+    def target(name: str, estimate: Estimate) -> float:
+        wanted = 1e-3 * np.abs(estimate.mean)
+        return min(wanted, 5e-3 * gain + 1e-3 * search.spread) if name == "path cost" else 5 * wanted
+
+    value, reports, paths = point.estimates(given, "float64", _ESTIMATE_BUDGET, target)
+    charge = heat.charge(point) if heat else Estimate(0.0, 0.0)
+    history = np.array(
+        [(n, facts["sign"] * float(cost), count) for n, (cost, count) in enumerate(search.history, 1)],
+        dtype=[("iteration", int), ("value", float), ("paths", int)],
+    )
+    kept = replace(point, run=run)
+    return Result(
+        "langevin",
+        run.seed,
+        maximise=facts["sign"] < 0,
+        paths=paths,
+        value=value,
+        objective=Estimate(value.mean + facts["sign"] * charge.mean, math.hypot(value.stderr, charge.stderr)),
+        baseline=_baseline(kept, min(paths, given or paths)) if facts["controls"] else None,
+        reports=reports or None,
+        learned={name: point.buffers[name].copy() for name, _, _ in facts["learned"]} or None,
+        particles={name: point.buffers[name].copy() for name, _, _ in facts["weights"]} or None,
+        converged=bool(search.converged),
+        history=history,
+        warnings=[] if search.converged else [_not_converged(search)],
+        policy=kept.policy if facts["controls"] else None,
+        simulate=kept.simulate,
+    )
+
+
+def _baseline(point: Rollouts, paths: int) -> Estimate | None:
+    """The value with the feasible control nearest zero, if that is finite."""
+    idle = replace(point, sizes={**point.sizes, "baseline": 1, "neurons": 0})
+    try:
+        return idle.estimates(paths, "float64", _ESTIMATE_BUDGET, lambda *_: math.inf)[0]
+    except SolveError:
+        return None
+
+
+def _not_converged(search: Search) -> str:
+    done = len(search.history)
+    return f"the search had not converged after {done} iterations; try the option iterations = {max(4 * done, 1000)}"

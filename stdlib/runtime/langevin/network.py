@@ -1,0 +1,136 @@
+"""Keeps the default policy network well conditioned as the paths move. Its formula is in `library/policy.ctl`."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ..model import Values
+from ..rollouts import Rollouts
+from .search import Search, changed
+
+CENTRE, SCALE, OFFSET, GAIN, W, B, C = (f"policy {name}" for name in ["centre", "scale", "offset", "gain", "w", "b", "c"])
+PER_KNOT = (CENTRE, SCALE, OFFSET, GAIN, W, B, C)
+_MOST_RECORDED = 1 << 22  # numbers
+_MARGIN = 2.5  # deviations by which the mean output may pass a bound; further out no path would have a gradient
+
+
+def affine(knots: int, states: int, offset: np.ndarray) -> Values:
+    """A network that has no neurons and ignores the states."""
+    controls = offset.size
+    shapes = [(states,), (states,), (controls,), (controls, states), (0, states), (0,), (0, controls)]
+    zeros = {name: np.zeros((knots, *shape)) for name, shape in zip(PER_KNOT, shapes, strict=True)}
+    return zeros | {OFFSET: np.tile(offset, (knots, 1))}
+
+
+def add_neurons(search: Search, count: int) -> None:
+    """Neurons that bend the policy where the paths are. Their outputs start at zero, so the policy is unchanged."""
+    point = search.point
+    knots, controls, states = point.buffers[GAIN].shape
+    directions = search.rng.standard_normal((count, states))
+    lengths = np.exp(search.rng.uniform(math.log(0.5), math.log(2), (count, 1)))
+    fresh = {
+        W: lengths * directions / np.linalg.norm(directions, axis=1, keepdims=True),
+        B: lengths[:, 0] * search.rng.permutation(np.linspace(-2, 2, count + 2)[1:-1]),
+        C: np.zeros((count, controls)),
+    }
+    point = changed(point, {name: np.repeat(values[None], knots, axis=0) for name, values in fresh.items()})
+    search.point = replace(point, sizes={**point.sizes, "neurons": count})
+
+
+def standardise(search: Search) -> None:
+    """Measures the states in deviations from their mean at each knot. The actions on the paths stay as they are."""
+    point, run = search.point, search.run
+    old = point.buffers
+    width = (run.steps + 1) * (old[GAIN].shape[2] + 2 * old[GAIN].shape[1])
+    recorded = point.record(search.fresh(int(np.clip(_MOST_RECORDED // width, 32, 256))))
+    finite = np.isfinite(recorded["path cost"] + recorded["state size"])
+    if not finite.any():
+        return
+    states, raw, actions = (
+        recorded[f"recorded {key}"][: run.steps][..., finite] for key in ("states", "raw", "actions")
+    )
+    centre, spread = _by_knot(point, states)
+    # A state that hardly varies between paths would be thrown out of range by any change in its mean.
+    travel = np.median(np.abs(centre - np.median(centre, axis=0)), axis=0)
+    spread = np.maximum(spread, np.maximum(np.median(spread, axis=0) / 4, travel / 10))
+    varies = (spread > 1e-12 * np.abs(centre)) & run.facts["random"]
+    scale = np.divide(1, spread, out=np.zeros_like(spread), where=varies)
+    shift, stretch = (centre - old[CENTRE]) * old[SCALE], (old[SCALE] * spread * varies)[:, None]
+    new = {CENTRE: centre, SCALE: scale, GAIN: old[GAIN] * stretch, W: old[W] * stretch, C: old[C].copy()}
+    new[OFFSET] = old[OFFSET] + np.einsum("kpd,kd->kp", old[GAIN], shift)
+    new[B] = old[B] + np.einsum("knd,kd->kn", old[W], shift)
+    mean, deviation = _by_knot(point, raw)
+    low, high = output_box(point)
+    rest = mean - new[OFFSET] if run.facts["random"] else 0  # what the neurons add
+    search.bounds[OFFSET] = (low - _MARGIN * deviation - rest, high + _MARGIN * deviation - rest)
+    new[OFFSET] = np.clip(new[OFFSET], *search.bounds[OFFSET])
+    _return_to_balls(point, new, raw, actions)
+    search.point, search.output_spread = changed(point, new), deviation
+
+
+def output_box(point: Rollouts) -> tuple[np.ndarray, np.ndarray]:
+    """The range of the network's output outside which the action no longer changes."""
+    settings, network = point.run.call("settings"), point.run.facts["network"]
+    smooth = np.repeat([point.sizes[each["flag"]] for each in network], [each["size"] for each in network]) > 0
+    return np.where(smooth, -np.inf, settings[f"{OFFSET} low"]), np.where(smooth, np.inf, settings[f"{OFFSET} high"])
+
+
+def spread_units(search: Search) -> None:
+    """Sets the units of the whole network from that of its output."""
+    buffers = search.point.buffers
+    output = np.hypot(search.probed[OFFSET], search.output_spread)
+    search.units[OFFSET] = output
+    if search.run.facts["random"]:
+        share = 1 / math.sqrt(buffers[GAIN].shape[2])
+        search.units[GAIN] = share * output[:, :, None]
+        if buffers[B].size:
+            search.units |= {W: np.array(share), B: np.array(1.0), C: 4 * output[:, None, :]}
+
+
+def lend_feedback(search: Search) -> None:
+    """At a start that is the same on all paths, no feedback can be learnt. The next knot's is the best guess."""
+    point = search.point
+    buffers = {name: point.buffers[name].copy() for name in PER_KNOT}
+    recorded = point.record(search.fresh(8))
+    start = recorded["recorded states"][0]
+    if point.sizes["knots"] != search.run.steps or search.run.steps < 2 or np.ptp(start, axis=1).any():
+        return
+    for values in buffers.values():
+        values[0] = values[1]
+    lent = changed(point, buffers).record(search.fresh(1))["recorded raw"][0, :, 0]
+    buffers[OFFSET][0] += recorded["recorded raw"][0, :, 0] - lent
+    search.point = changed(point, buffers)
+
+
+def _knot_starts(point: Rollouts) -> np.ndarray:
+    knots = point.sizes["knots"]
+    return -(-np.arange(knots) * point.run.steps // knots)
+
+
+def _by_knot(point: Rollouts, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and deviation of (steps, size, paths) over the paths and the steps of each knot."""
+    starts = _knot_starts(point)
+    counts = np.diff(starts, append=len(values))
+    mean = np.add.reduceat(values.mean(axis=2), starts) / counts[:, None]
+    squares = np.square(values - np.repeat(mean, counts, axis=0)[:, :, None]).mean(axis=2)
+    return mean, np.sqrt(np.add.reduceat(squares, starts) / counts[:, None])
+
+
+def _return_to_balls(point: Rollouts, buffers: Values, raw: np.ndarray, actions: np.ndarray) -> None:
+    """Shrinks an output that lies outside its ball on every path, where no gradient would bring it back."""
+    start = 0
+    for control in point.run.facts["network"]:
+        own, among_all = (slice(first, first + control["size"]) for first in (start, control["position"]))
+        start = own.stop
+        if control["ball"]:
+            kept = np.nan_to_num(
+                np.linalg.norm(actions[:, among_all], axis=1) / np.linalg.norm(raw[:, own], axis=1), nan=1
+            )
+            factor = np.maximum.reduceat(kept.max(axis=1), _knot_starts(point))
+            factor = np.where(factor < 1, factor * (1 - 1e-12), 1)[:, None]
+            buffers[OFFSET][:, own] *= factor
+            buffers[GAIN][:, own] *= factor[:, None]
+            buffers[C][:, :, own] *= factor[:, None]

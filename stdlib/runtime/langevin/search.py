@@ -1,0 +1,145 @@
+"""The state of a search: where it stands, what it has spent, and how it compares two points."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..device import Paths
+from ..errors import Place, SolveError, located
+from ..model import Values
+from ..numpy_ops import Tensor
+from ..rollouts import FIRST_FREE_SWEEP, Rollouts
+from ..run import Run
+
+Box = tuple[np.ndarray, np.ndarray]
+
+_BUDGET = 5e11  # arithmetic operations: some ten seconds on two cores
+_FEWEST_ITERATIONS = 1000  # that a large problem may take, whatever they cost
+_ITERATION_OVERHEAD = 1e7  # the time spent outside the kernels, as operations
+_TOLERANCE = 1e-4
+_RUNAWAY = 1e14  # in the units found at the start
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How much less a new point costs than the current one, on the same fresh paths."""
+
+    gain: float  # minus infinity if the new point's cost is not finite
+    stderr: float
+    value: float  # of the new point
+    spread: float  # of the cost between its paths
+
+
+def mirrored(run: Run, paths: Paths) -> list[tuple[Paths, int]]:
+    """`paths` as launches, each with the sign of its normal draws: half of the paths mirror the others."""
+    if not run.facts["mirrors"] or paths.count % 2:
+        return [(paths, 1)]
+    return [(replace(paths, count=paths.count // 2), sign) for sign in (1, -1)]
+
+
+def path_costs(point: Rollouts, paths: Paths) -> np.ndarray:
+    """In float64, with a row for each launch of `mirrored`."""
+    return np.stack([point.outputs(half, mirror=sign)["path cost"] for half, sign in mirrored(point.run, paths)])
+
+
+def changed(point: Rollouts, buffers: Values) -> Rollouts:
+    return replace(point, buffers={**point.buffers, **buffers})
+
+
+class Search:
+    def __init__(self, point: Rollouts, bounds: dict[str, Box], rng: np.random.Generator) -> None:
+        self.point, self.bounds, self.rng = point, bounds, rng
+        self.units: Values = {}  # for each trained buffer, a change of each entry that moves the cost moderately
+        self.probed: Values = {}  # the units found by experiment, from which those follow
+        self.output_spread = np.zeros(())  # of the network's output between paths, by knot
+        self.value = self.spread = self.first_value = math.nan
+        self.converged = False
+        self.history: list[tuple[Tensor, int]] = []  # each iteration's mean cost and paths
+        self.planned: int | None = self.run.options.get("iterations")
+        self._reach: dict[str, float] = {}
+        self._spent = 0.0
+        self._sweeps = itertools.count(FIRST_FREE_SWEEP)
+
+    @property
+    def run(self) -> Run:
+        return self.point.run
+
+    def fresh(self, count: int) -> Paths:
+        """Paths that nothing has used. A problem without noise has only one."""
+        return Paths(count if self.run.facts["random"] else 1, self.run.seed, next(self._sweeps))
+
+    def note(self, cost: Tensor, paths: Paths, launches: int = 1) -> None:
+        """Counts one iteration."""
+        self.history.append((cost, paths.count))
+        entries = sum(self.point.buffers[name].size for name in self.units)
+        self._spent += 3 * launches * self.point.work() * paths.count + 300 * entries + _ITERATION_OVERHEAD
+        self.run.tell("optimising", self.used(), len(self.history), self.run.facts["sign"] * self.value)
+
+    def used(self) -> float:
+        """The share of the iterations asked for, or else of the budget, that has been spent."""
+        if self.planned is not None:
+            return len(self.history) / self.planned if self.planned else 1.0
+        return min(self._spent / _BUDGET, len(self.history) / _FEWEST_ITERATIONS)
+
+    def restart_budget(self) -> None:
+        self._spent, self.converged = 0.0, False
+
+    def direction(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        """Signs to probe a buffer with. Particles take their gradient's, as random ones would cancel on average."""
+        run, point = self.run, self.point
+        if all(name != weight for weight, _, _ in run.facts["weights"]):
+            return self.rng.choice([-1.0, 1.0], shape)
+        found = run.launch("sweep", "float64", self.fresh(64), run.upload(point.buffers, "float64"), point.integers())
+        signs = np.sign(np.nan_to_num(run.device.to_numpy(found[f"{name} gradient"])))
+        return np.where(signs == 0, self.rng.choice([-1.0, 1.0], signs.shape), signs)
+
+    def measure(self, count: int = 1024) -> None:
+        costs = path_costs(self.point, self.fresh(count))
+        finite = costs[np.isfinite(costs)]
+        self.value, self.spread = float(finite.mean()), float(finite.std())
+        if math.isnan(self.first_value):
+            self.first_value = self.value
+
+    def compare(self, point: Rollouts, count: int) -> Comparison:
+        paths = self.fresh(count + count % 2)
+        old, new = path_costs(self.point, paths), path_costs(point, paths)
+        gains = (old - new).mean(axis=0)
+        if not np.isfinite(new.std()):
+            return Comparison(-math.inf, 0.0, math.inf, math.inf)
+        if not np.isfinite(gains.std()):
+            return Comparison(math.inf, 0.0, float(new.mean()), float(new.std()))
+        return Comparison(gains.mean(), gains.std() / math.sqrt(gains.size), float(new.mean()), float(new.std()))
+
+    def accept(self, point: Rollouts, comparison: Comparison) -> None:
+        self.point, self.value, self.spread = point, comparison.value, comparison.spread
+        for name in self.units:
+            size = np.abs(point.buffers[name]).max(initial=0)
+            if size > self._reach.get(name, math.inf):
+                self.refuse_as_unbounded(name)
+
+    def remember_units(self) -> None:
+        for name, unit in self.units.items():
+            if self.point.buffers[name].size:
+                self._reach.setdefault(name, _RUNAWAY * (np.max(unit) + np.abs(self.point.buffers[name]).max()))
+
+    def refuse_as_unbounded(self, name: str) -> None:
+        facts = self.run.facts
+        places: dict[str, Place] = {each: place for each, _, place in (*facts["learned"], *facts["weights"])}
+        subject, place = (name, places[name]) if name in places else ("the control", facts["controls"][0][2])
+        trend = "the cost falls" if facts["sign"] > 0 else "the reward rises"
+        message = f"the problem is unbounded: {trend} for as long as {subject} grows"
+        raise SolveError(located(place, message, "check the signs, charge for its size, or give it bounds"))
+
+    def tolerance(self) -> float:
+        """A gain too small to search for. A constant added to the cost must not widen it much."""
+        gain, floor = abs(self.first_value - self.value), self.spread / 10
+        return _TOLERANCE * min(max(abs(self.value), floor), 20 * gain + floor, 10 * self.spread + gain / 10)
+
+    def moderate_change(self) -> float:
+        """The change in the cost by which units are set."""
+        gain = abs(self.first_value - self.value) or math.inf
+        return max(self.spread, min(abs(self.value) / 4, gain), 1e-9 * abs(self.first_value) * (not self.spread)) or 1

@@ -1,0 +1,103 @@
+"""The trained buffers as one vector on the device, and the cost's gradient by it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..device import Paths
+from ..numpy_ops import Tensor
+from ..rollouts import Rollouts
+from .search import Search, changed, mirrored, path_costs
+
+_DIFFERENCE_STEP = 0.1  # in units
+_FARTHEST_IN_FLOAT32 = 1e4  # in units: beyond it, a small step is lost to rounding
+
+
+class Space:
+    """`start`, `unit`, `low` and `high` are on the host. Gradients come from the adjoint sweep."""
+
+    def __init__(self, search: Search, precision: str | None = None) -> None:
+        self.search, self._point = search, search.point
+        self._shapes = {name: self._point.buffers[name].shape for name in search.units}
+        self.start, self.unit = self.flat(self._point.buffers), self.flat(search.units)
+        self.low = self.flat({name: box[0] for name, box in search.bounds.items()}, -math.inf)
+        self.high = self.flat({name: box[1] for name, box in search.bounds.items()}, math.inf)
+        self.start = np.clip(self.start, self.low, self.high)
+        chosen = precision or search.run.options.get("precision")
+        self._use(chosen or "float32")
+        if not (chosen or self._float32_suffices()):
+            self._use("float64")
+
+    def _use(self, precision: str) -> None:
+        run = self.search.run
+        self.precision, self.ops = precision, run.device.ops(precision)
+        self._others = run.upload({n: v for n, v in self._point.buffers.items() if n not in self._shapes}, precision)
+
+    def _float32_suffices(self) -> bool:
+        run = self.search.run
+        if not run.facts["random"] or (np.abs(self.start) > _FARTHEST_IN_FLOAT32 * self.unit).any():
+            return False
+        paths = self.search.fresh(128)
+        exact = self.point(self.start).outputs(paths)["path cost"]
+        found = self._launch(self.array(self.start), paths, 1)
+        error = np.quantile(np.abs(run.device.to_numpy(found["path cost"]) - exact), 0.9)
+        slopes = np.abs(run.device.to_numpy(self._gradient(found)))
+        return bool(error < 1e-3 * exact.std() and 1e-20 < slopes.max() < 1e30)
+
+    def array(self, values: Any) -> Tensor:
+        return self.search.run.device.array(values, self.precision)
+
+    def flat(self, values: Mapping[str, Any], default: float = 0.0) -> np.ndarray:
+        return np.concatenate([np.broadcast_to(values.get(n, default), s).ravel() for n, s in self._shapes.items()])
+
+    def split(self, vector: Tensor) -> dict[str, Tensor]:
+        """Views of a vector, by buffer."""
+        views, start = {}, 0
+        for name, shape in self._shapes.items():
+            views[name] = vector[start : start + math.prod(shape)].reshape(shape)
+            start += math.prod(shape)
+        return views
+
+    def point(self, vector: np.ndarray) -> Rollouts:
+        return changed(self._point, self.split(np.clip(vector, self.low, self.high)))
+
+    def sweep(self, vector: Tensor, paths: Paths) -> tuple[Tensor, Tensor]:
+        """One iteration: the mean cost over some paths, and its gradient. Nothing here waits for the device."""
+        launches = [self._launch(vector, half, sign) for half, sign in mirrored(self.search.run, paths)]
+        cost = sum(found["path cost"].sum() for found in launches) / paths.count
+        gradient = self._gradient(launches[0])
+        for found in launches[1:]:
+            gradient += self._gradient(found)
+        gradient /= paths.count
+        self.search.note(cost, paths)
+        return cost, gradient
+
+    def _launch(self, vector: Tensor, paths: Paths, mirror: int) -> dict[str, Tensor]:
+        inputs = self._others | self.split(vector)
+        return self.search.run.launch("sweep", self.precision, paths, inputs, self._point.integers(mirror=mirror))
+
+    def _gradient(self, found: Mapping[str, Tensor]) -> Tensor:
+        return self.ops.concatenate([found[f"{name} gradient"].reshape(-1) for name in self._shapes])
+
+
+class DifferenceSpace(Space):
+    """Gradients by central differences on common random numbers, which see what a path's own slope misses."""
+
+    def __init__(self, search: Search, precision: str | None = None) -> None:
+        super().__init__(search, "float64")
+
+    def sweep(self, vector: Tensor, paths: Paths) -> tuple[Tensor, Tensor]:
+        here = self.search.run.device.to_numpy(vector)
+        gradient, costs = np.zeros(here.size), []
+        for n in range(here.size):
+            step = _DIFFERENCE_STEP * self.unit[n] * (np.arange(here.size) == n)
+            ends = [np.clip(here + sign * step, self.low, self.high) for sign in (1, -1)]
+            above, below = (path_costs(self.point(end), paths).mean() for end in ends)
+            gradient[n] = (above - below) / (ends[0][n] - ends[1][n] or 1)
+            costs += [above, below]
+        self.search.note(np.mean(costs), paths, launches=here.size)
+        return np.mean(costs), self.array(gradient)

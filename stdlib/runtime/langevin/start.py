@@ -1,0 +1,137 @@
+"""Where a search starts: the spec's own values, and a policy under which the cost and its gradient are finite."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ..device import Paths
+from ..errors import SpecError
+from ..rollouts import RECORDINGS, Rollouts
+from ..run import Run
+from .network import OFFSET, PER_KNOT, affine, output_box
+from .references import References
+from .search import Box, Search, changed
+from .warm_start import solve_without_noise, warm_start
+
+_PARTICLES, _PARTICLES_WITH_ENTROPY = 64, 256
+_PILOT_PATHS = 256
+_MOST_EXTENSIONS = 24
+
+
+def begin(run: Run, references: References, rng: np.random.Generator) -> Search:
+    facts, settings = run.facts, run.call("settings")
+    knots = run.options.get("knots", run.steps)
+    if knots > run.steps:
+        raise SpecError(f"the option knots cannot be {knots}; there are only {run.steps} steps")
+    particles = run.options.get("particles", _PARTICLES_WITH_ENTROPY if settings["entropy"] else _PARTICLES)
+    sizes = {"knots": knots, "particles": particles, "neurons": 0} | {each["flag"]: 0 for each in facts["network"]}
+    buffers = {name: np.array(settings[f"{name} start"]) for name, _, _ in facts["learned"]}
+    buffers |= references.draw(knots, particles, independent=bool(settings["entropy"]))
+    bounds: dict[str, Box] = {name: (settings[f"{name} low"], settings[f"{name} high"]) for name in buffers}
+    search = Search(Rollouts(run, buffers, sizes), bounds, rng)
+    if facts["network"]:
+        _start_network(search)
+    pilot = _pilot(run)
+    search.point.require_finite(search.point.outputs(pilot), pilot)
+    search.measure()
+    return search
+
+
+def _pilot(run: Run) -> Paths:
+    return Paths(_PILOT_PATHS if run.facts["random"] else 1, run.seed, RECORDINGS)
+
+
+def _is_finite(point: Rollouts) -> bool:
+    outputs = point.outputs(_pilot(point.run))
+    return bool(np.isfinite(np.square(outputs["path cost"]).sum() + outputs["state size"].sum()))
+
+
+def _start_network(search: Search) -> None:
+    point = search.point
+    states = sum(math.prod(shape) for _, shape, _ in search.run.facts["states"])
+    low, high = output_box(point)
+    starts = [changed(point, affine(point.sizes["knots"], states, offset)) for offset in _constant_outputs(low, high)]
+    found = next(filter(_is_finite, starts), None)
+    search.point = _off_singular_bounds(found) if found else starts[0]
+    if not found and point.sizes["knots"] == search.run.steps and not search.run.facts["weights"]:
+        _lengthen_horizon(search)
+
+
+def _constant_outputs(low: np.ndarray, high: np.ndarray) -> Iterator[np.ndarray]:
+    """The output nearest zero, then others ever further from the obvious."""
+    nearest, width = np.clip(0, low, high), high - low
+    yield nearest
+    for power in sorted(range(-9, 10), key=lambda power: (abs(power), power)):
+        size, share = 10.0**power, 1 / (1 + 10.0**-power)
+        inward = np.where(nearest == high, -1, 1)
+        for sign in (1, -1):
+            outward = nearest + np.where((nearest == low) | (nearest == high), inward, sign) * size
+            yield np.where(np.isfinite(width), low + share * width, np.clip(outward, low, high))
+
+
+def _off_singular_bounds(point: Rollouts) -> Rollouts:
+    """Makes a control stay inside its box if the cost or its slope is infinite on the edge, as with log or sqrt."""
+    low, high = output_box(point)
+    start = 0
+    for control in point.run.facts["network"]:
+        own = slice(start, start + control["size"])
+        start = own.stop
+        if any(_is_singular(point, own, edge[own], inward) for edge, inward in ((low, 1), (high, -1))):
+            offset, width = point.buffers[OFFSET].copy(), (high - low)[own]
+            distance = np.where(np.isfinite(low[own]), offset[:, own] - low[own], high[own] - offset[:, own])
+            share = np.clip(distance / width, 0.01, 0.99)
+            one_sided = np.where(np.isfinite(distance), np.log(np.where(distance > 0, distance, 0.01)), offset[:, own])
+            offset[:, own] = np.where(np.isfinite(width), np.log(share / (1 - share)), one_sided)
+            inside = replace(changed(point, {OFFSET: offset}), sizes={**point.sizes, control["flag"]: 1})
+            point = inside if _is_finite(inside) else point
+    return point
+
+
+def _is_singular(point: Rollouts, own: slice, edge: np.ndarray, inward: int) -> bool:
+    if not np.isfinite(edge).any():
+        return False
+
+    def cost(distance: float) -> np.ndarray:
+        offset = point.buffers[OFFSET].copy()
+        size = np.abs(offset[-1, own] - edge) + np.abs(edge)
+        offset[-1, own] = np.where(
+            np.isfinite(edge), edge + inward * distance * np.where(size, size, 1), offset[-1, own]
+        )
+        return changed(point, {OFFSET: offset}).outputs(_pilot(point.run))["path cost"]
+
+    on_edge = cost(0)
+    near, far = (np.abs(cost(distance) - on_edge).mean() for distance in (1e-9, 1e-5))
+    return not near <= 3e-4 * far + 1e-14 * np.abs(on_edge).mean()  # a finite slope would give 1e-4
+
+
+def _lengthen_horizon(search: Search) -> None:
+    """Tames paths that blow up without feedback, by solving on the longest horizon that they survive, repeatedly."""
+    whole, solved = search.point, 0
+    run, steps = whole.run, whole.run.steps
+    quiet = replace(run, options={**run.options, "iterations": 300}, callback=None)
+    for _ in range(_MOST_EXTENSIONS):
+
+        def shortened(count: int, point: Rollouts = whole) -> Rollouts:
+            buffers = point.buffers | {name: point.buffers[name][:count] for name in PER_KNOT}
+            short = replace(quiet, values=run.values | {"step count": np.array(float(count))})
+            return Rollouts(short, buffers, {**point.sizes, "knots": count})
+
+        count = steps
+        while count > solved and not _is_finite(shortened(count)):
+            count = solved + (count - solved) // 2
+        if count == steps:
+            search.point = whole
+        if count in (solved, steps):
+            return
+        # The last steps before a blow-up are too wild to learn from.
+        solved += max(1, (count - solved) * 2 // 3)
+        part = Search(shortened(solved), dict(search.bounds), search.rng)
+        part.measure()
+        solve_without_noise(part) if not run.facts["random"] else warm_start(part, until=1)
+        # Without a terminal cost the last knots let go, so the rest of the horizon copies an earlier one.
+        knots = np.minimum(np.arange(steps), solved * 2 // 3)
+        whole = changed(whole, part.point.buffers | {name: part.point.buffers[name][knots] for name in PER_KNOT})
