@@ -15,9 +15,10 @@ from ctlc.compiler.problem import PARTICLE, Average, Distance, Draw
 
 def avg(call: Arguments) -> Array:
     def mean(node: Node) -> Node:
-        if PARTICLE not in node.axes:
-            return node
-        return mul(div(1, apply("max", real(extent(PARTICLE.size)), 1)), indexing.reduce("sum", node, PARTICLE))
+        for axis in node.axes:
+            if axis.name == PARTICLE.name:  # the default policy's neurons have its name, and a size of their own
+                return mul(div(1, apply("max", real(extent(axis.size)), 1)), indexing.reduce("sum", node, axis))
+        return node
 
     f, context = call["f"], call.context
     if is_per_particle(f):

@@ -42,7 +42,7 @@ def is_closed(array: Array) -> bool:
 
 
 def is_per_particle(array: Array) -> bool:
-    return any(PARTICLE in node.axes for node in array.nodes)
+    return any(axis.name == PARTICLE.name for node in array.nodes for axis in node.axes)
 
 
 def is_fixed(array: Array) -> bool:
