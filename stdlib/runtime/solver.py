@@ -51,6 +51,7 @@ class Solver:
 
     def solve(
         self,
+        /,
         algorithm: str | None = None,
         *,
         params: Mapping[str, Any] | None = None,
@@ -102,6 +103,7 @@ def checked_options(algorithm: str, line: SolveLine | None, values: Values, give
         try:
             if name not in rules:
                 message, _, hint = unknown(f"option of {algorithm}", name, rules).partition("; ")
+                hint = f"{name} is a param, which is set with --set or params={{...}}" if name in values else hint
             else:
                 options[name] = rules[name](value)
                 continue
