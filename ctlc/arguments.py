@@ -56,13 +56,14 @@ def option_value(text: str) -> Any:
     if text.lower() in _TRUTHS:
         return _TRUTHS[text.lower()]
     bracketed = text.startswith("[") and text.endswith("]")
-    items = [_word(item.strip()) for item in (text[1:-1] if bracketed else text).split(",")]
+    pieces = [text] if _word(text) else (text[1:-1] if bracketed else text).split(",")
+    items = [_word(piece.strip()) for piece in pieces]
     if None in items:
         return param_value(f"[{text}]" if re.fullmatch(r"[^\[(]*,[^\[(]*", text) else text)
     return items if bracketed or len(items) > 1 else items[0]
 
 
 def _word(text: str) -> str | None:
-    if quoted := re.fullmatch(r"""(["'])(.*)\1""", text):
+    if quoted := re.fullmatch(r"""(["'])([^"']*)\1""", text):
         return quoted[2]
     return text if text.isidentifier() and text != "inf" else None
