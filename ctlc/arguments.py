@@ -40,12 +40,11 @@ def assignments(flag: str, texts: Iterable[str] | None, read: Callable[[str], An
 def param_value(text: str) -> Any:
     """A number, an array, or a constant expression of the spec language."""
     # Plain numbers are read here, so that a warm run needs no parser.
-    for read in (int, float):
-        with contextlib.suppress(ValueError):
-            return read(text)
+    with contextlib.suppress(ValueError):
+        return int(text) if re.fullmatch(r"[-+]?\d{1,20}", text) else float(text)  # a seed needs all its digits
     if re.fullmatch(r"[-+\d\s.,eE\[\]]+", text):
         with contextlib.suppress(ValueError, RecursionError):
-            return json.loads(text)
+            return json.loads(text, parse_int=param_value)
     from ctlc.compiler.checker import literal
 
     return literal(text)

@@ -47,6 +47,13 @@ def test_new_params_horizons_and_steps_compile_nothing(cache, tmp_path):
     assert kernel_files(cache) == compiled
 
 
+def test_a_warm_optimisation_needs_no_compiler(tmp_path):
+    spec = tmp_path / "steering.ctl"
+    spec.write_text(STEERING)
+    cold = ctlc.compile(spec).solve(paths=64).value.mean
+    assert solved_elsewhere(spec) == (cold, [])
+
+
 def test_no_algorithm_is_generated_before_it_is_solved_with(cache):
     ctlc.compile(source=STEERING)
     assert list(cache.glob("model_*")) and not list(cache.glob("kernels_*")) and not list(cache.glob("algorithm_*"))
