@@ -44,7 +44,7 @@ def run_stage(space: Space, rate: float, count: int, iterations: int, heat: Heat
     )
     temperature, warmth, reflects = map(space.array, (heated, heated / scale, heated > 0)) if heat else (None,) * 3
     bounded = np.isfinite(space.low).any() or np.isfinite(space.high).any()
-    vector, (momentum, square, moved) = start, (space.array(np.zeros(space.start.size)) for _ in range(3))
+    vector, (momentum, square, mobility, moved) = start, (space.array(np.zeros(space.start.size)) for _ in range(4))
     earlier_noise = heat.noise(space) if heat else None
     for n in range(1, iterations + 1):
         _, gradient = space.sweep(vector, search.fresh(count))
@@ -54,10 +54,12 @@ def run_stage(space: Space, rate: float, count: int, iterations: int, heat: Heat
         squared = gradient * gradient
         usable = squared < math.inf  # one path that is not finite spoils a gradient, but must not spoil the search
         gradient = xp.where(usable, gradient, 0.0)
-        if not frozen or n <= 2 * _WARM_UP:
-            square += (xp.where(usable, squared, square) - square) * ((1 - _MEMORY) / (1 - _MEMORY**n))
-            size = xp.sqrt(_shared_by_particles(space, square, warmth, heat) if heat else square)
-            size += 1e-15
+        square += (xp.where(usable, squared, square) - square) * ((1 - _MEMORY) / (1 - _MEMORY**n))
+        size = xp.sqrt(_shared_by_particles(space, square, warmth, heat) if heat else square)
+        size += 1e-15
+        if heat and frozen and n > 2 * _WARM_UP:
+            mobility = xp.minimum(mobility, 4 * rate / size)  # it yields only to an instability
+        else:
             mobility = (rate * min(1, n / _WARM_UP)) / size
         if heat:
             # The mean of two successive draws makes a Gaussian's variance exact at any stable step.
