@@ -49,6 +49,27 @@ class Moments:
         return Estimate(mean, stderr) if np.ndim(mean) else Estimate(float(mean), float(stderr))
 
 
+class _Tally:
+    """The moments of the cost and the reports. One sample is the mean over the signs in `mirrors`."""
+
+    def __init__(self, facts: Mapping[str, Any], mirrors: tuple[int, ...]) -> None:
+        self.mirrors, self._facts = mirrors, facts
+        self._moments = {"path cost": Moments()} | {f"report {name}": Moments() for name, _, _ in facts["reports"]}
+
+    def add(self, outputs: Mapping[int, Values]) -> None:
+        for name, moments in self._moments.items():
+            moments.add(sum(outputs[mirror][name] for mirror in self.mirrors) / np.float64(len(self.mirrors)))
+
+    def estimates(self) -> dict[str, Estimate]:
+        random, sign = self._facts["random"], self._facts["sign"]
+        return {name: each.estimate(random, sign if name == "path cost" else 1) for name, each in self._moments.items()}
+
+    def needed(self, target: Callable[[str, Estimate], Any]) -> float:
+        """The samples that would bring every standard error to its target."""
+        ratios = [np.nan_to_num(np.divide(e.stderr, target(name, e))).max() for name, e in self.estimates().items()]
+        return self._moments["path cost"].count * min(max(ratios), 1e6) ** 2
+
+
 @dataclass(frozen=True)
 class Rollouts:
     """The forward kernel with all that it reads beside the params."""
@@ -78,34 +99,37 @@ class Rollouts:
     ) -> tuple[Estimate, dict[str, Estimate], int]:
         """The value, the reports and the number of paths.
 
-        Unless that number is given, it grows until each standard error meets its `target` or the work its `budget`.
+        Unless that number is given, it grows until each standard error meets its `target` or the work its `budget`,
+        and paths come in mirrored pairs if the first batch shows that to be cheaper.
         """
         facts = self.run.facts
-        moments = {"path cost": Moments()} | {f"report {name}": Moments() for name, _, _ in facts["reports"]}
-
-        def estimate(name: str) -> Estimate:
-            return moments[name].estimate(facts["random"], facts["sign"] if name == "path cost" else 1)
-
         most = int(np.clip(budget / self.work(), 256, _MOST_DEFAULT_PATHS))
+        adaptive = facts["random"] and paths is None
+        tallies = [_Tally(facts, mirrors) for mirrors in ((1,), (1, -1))[: 1 + (adaptive and facts["mirrors"])]]
         done, wanted = 0, (paths or min(_FIRST_BATCH, most)) if facts["random"] else 1
         while done < wanted:
             for batch in self._batches(done, wanted):
-                outputs = self.outputs(batch, precision)
-                self.require_finite(outputs, batch, precision)
-                for name, each in moments.items():
-                    each.add(outputs[name])
+                outputs = {mirror: self._finite_outputs(batch, precision, mirror) for mirror in tallies[-1].mirrors}
+                for tally in tallies:
+                    tally.add(outputs)
                 if paths or done:
                     self.run.tell("estimating", (batch.first + batch.count) / wanted)
             done = wanted
-            if facts["random"] and paths is None:
-                ratios = [
-                    np.nan_to_num(np.divide(e.stderr, target(n, e))).max() for n in moments for e in [estimate(n)]
-                ]
-                needed = done * min(max(ratios), 1e6) ** 2
-                wanted = min(most, 1024 * math.ceil(1.1 * needed / 1024)) if needed > done else done
-        if any(np.isinf(estimate(name).stderr).any() for name in moments):
+            if adaptive:
+                tallies = [min(tallies, key=lambda tally: tally.needed(target) * len(tally.mirrors))]
+                if (needed := tallies[0].needed(target)) > done:
+                    wanted = min(most // len(tallies[0].mirrors), 1024 * math.ceil(1.1 * needed / 1024))
+        found = tallies[0].estimates()
+        if any(np.isinf(each.stderr).any() for each in found.values()):
             raise SolveError("the results are too large to average; the paths are close to blowing up")
-        return estimate("path cost"), {name: estimate(f"report {name}") for name, _, _ in facts["reports"]}, done
+        reports = {name: found[f"report {name}"] for name, _, _ in facts["reports"]}
+        return found["path cost"], reports, done * len(tallies[0].mirrors)
+
+    def _finite_outputs(self, paths: Paths, precision: str, mirror: int) -> Values:
+        world = replace(self, sizes={**self.sizes, "mirror": mirror})
+        outputs = world.outputs(paths, precision)
+        world.require_finite(outputs, paths, precision)
+        return outputs
 
     def _batches(self, first: int, end: int) -> Iterator[Paths]:
         width = 2 + sum(math.prod(shape) for _, shape, _ in self.run.facts["reports"])

@@ -21,7 +21,8 @@ from .search import Search
 from .space import DifferenceSpace, Space
 from .start import begin
 from .trust import Trouble, find_trouble
-from .warm_start import refresh, solve_without_noise, warm_start
+from .units import refresh
+from .warm_start import solve_learn_values, solve_without_noise, warm_start
 
 OPTIONS: dict[str, Rule] = {
     "particles": whole(1, 10**6),
@@ -33,6 +34,7 @@ OPTIONS: dict[str, Rule] = {
 }
 _NEURONS = 32
 _MOST_DIFFERENCED = 24  # entries
+_RELATIVE_ERROR = 1.5e-4
 _ESTIMATE_BUDGET = 3e10  # arithmetic operations
 
 
@@ -62,7 +64,7 @@ def _optimise(search: Search, heat: Heat | None, kind: type[Space]) -> None:
         if not facts["random"]:
             return solve_without_noise(search)
         if not (facts["network"] or facts["weights"]):
-            return warm_start(search, whole_job=True, until=1)
+            return solve_learn_values(search)
         warm_start(search)
     if facts["network"] and facts["random"]:
         add_neurons(search, options.get("particles", _NEURONS))
@@ -86,11 +88,11 @@ def _optimise_by_differences(search: Search, trouble: Trouble) -> None:
 def _result(search: Search, heat: Heat | None) -> Result:
     run, point = replace(search.run, callback=None), search.point
     facts, given = run.facts, run.options.get("eval_paths")
-    gain = abs(search.first_value - search.value)
 
     def target(name: str, estimate: Estimate) -> float:
-        wanted = 1e-3 * np.abs(estimate.mean)
-        return min(wanted, 5e-3 * gain + 1e-3 * search.spread) if name == "path cost" else 5 * wanted
+        if name != "path cost":
+            return 10 * _RELATIVE_ERROR * np.abs(estimate.mean)
+        return min(_RELATIVE_ERROR * abs(estimate.mean), 5e-3 * (search.gain + search.spread), 1e-2 * search.spread)
 
     value, reports, paths = point.estimates(given, "float64", _ESTIMATE_BUDGET, target)
     charge = heat.charge(point) if heat else Estimate(0.0, 0.0)
@@ -106,7 +108,7 @@ def _result(search: Search, heat: Heat | None) -> Result:
         paths=paths,
         value=value,
         objective=Estimate(value.mean + facts["sign"] * charge.mean, math.hypot(value.stderr, charge.stderr)),
-        baseline=_baseline(kept, min(paths, given or paths)) if facts["controls"] else None,
+        baseline=_baseline(kept, given) if facts["controls"] else None,
         reports=reports or None,
         learned={name: point.buffers[name].copy() for name, _, _ in facts["learned"]} or None,
         particles={name: point.buffers[name].copy() for name, _, _ in facts["weights"]} or None,
@@ -118,11 +120,11 @@ def _result(search: Search, heat: Heat | None) -> Result:
     )
 
 
-def _baseline(point: Rollouts, paths: int) -> Estimate | None:
+def _baseline(point: Rollouts, paths: int | None) -> Estimate | None:
     """The value with the feasible control nearest zero, if that is finite."""
     idle = replace(point, sizes={**point.sizes, "baseline": 1, "neurons": 0})
     try:
-        return idle.estimates(paths, "float64", _ESTIMATE_BUDGET, lambda *_: math.inf)[0]
+        return idle.estimates(paths, "float64", _ESTIMATE_BUDGET / 10, lambda _, found: 1e-3 * abs(found.mean))[0]
     except SolveError:
         return None
 

@@ -7,12 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..device import Paths
 from ..model import Values
 from ..rollouts import Rollouts
 from .search import Search, changed
 
-CENTRE, SCALE, OFFSET, GAIN, W, B, C = (f"policy {name}" for name in ["centre", "scale", "offset", "gain", "w", "b", "c"])
+CENTRE, SCALE, OFFSET, GAIN = "policy centre", "policy scale", "policy offset", "policy gain"
+W, B, C = "policy w", "policy b", "policy c"
 PER_KNOT = (CENTRE, SCALE, OFFSET, GAIN, W, B, C)
+_NUDGE = 0.3  # in units
 _MOST_RECORDED = 1 << 22  # numbers
 _MARGIN = 2.5  # deviations by which the mean output may pass a bound; further out no path would have a gradient
 
@@ -45,17 +48,14 @@ def standardise(search: Search) -> None:
     point, run = search.point, search.run
     old = point.buffers
     width = (run.steps + 1) * (old[GAIN].shape[2] + 2 * old[GAIN].shape[1])
-    recorded = point.record(search.fresh(int(np.clip(_MOST_RECORDED // width, 32, 256))))
+    paths = search.fresh(int(np.clip(_MOST_RECORDED // width, 32, 256)))
+    recorded = point.record(paths)
     finite = np.isfinite(recorded["path cost"] + recorded["state size"])
     if not finite.any():
         return
-    states, raw, actions = (
-        recorded[f"recorded {key}"][: run.steps][..., finite] for key in ("states", "raw", "actions")
-    )
+    states, raw, actions = (recorded[f"recorded {key}"][:-1, :, finite] for key in ("states", "raw", "actions"))
     centre, spread = _by_knot(point, states)
-    # A state that hardly varies between paths would be thrown out of range by any change in its mean.
-    travel = np.median(np.abs(centre - np.median(centre, axis=0)), axis=0)
-    spread = np.maximum(spread, np.maximum(np.median(spread, axis=0) / 4, travel / 10))
+    spread = np.maximum(np.maximum(spread, np.median(spread, axis=0) / 4), _reach(search, paths, recorded))
     varies = (spread > 1e-12 * np.abs(centre)) & run.facts["random"]
     scale = np.divide(1, spread, out=np.zeros_like(spread), where=varies)
     shift, stretch = (centre - old[CENTRE]) * old[SCALE], (old[SCALE] * spread * varies)[:, None]
@@ -69,6 +69,16 @@ def standardise(search: Search) -> None:
     new[OFFSET] = np.clip(new[OFFSET], *search.bounds[OFFSET])
     _return_to_balls(point, new, raw, actions)
     search.point, search.output_spread = changed(point, new), deviation
+
+
+def _reach(search: Search, paths: Paths, recorded: Values) -> np.ndarray:
+    """How far a nudge of the actions moves the states. A narrower scale would not survive the next few steps."""
+    point, few = search.point, replace(paths, count=min(paths.count, 32))
+    nudge = _NUDGE * search.probed[OFFSET] * search.direction(OFFSET, search.probed[OFFSET].shape)
+    nudged = (changed(point, {OFFSET: point.buffers[OFFSET] + sign * nudge}).record(few) for sign in (1, -1))
+    before = recorded["recorded states"][:-1, :, : few.count]
+    moved = np.fmax(*(np.abs(each["recorded states"][:-1] - before) for each in nudged))
+    return _by_knot(point, np.nan_to_num(moved, posinf=0))[0]
 
 
 def output_box(point: Rollouts) -> tuple[np.ndarray, np.ndarray]:

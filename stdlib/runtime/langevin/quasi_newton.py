@@ -15,6 +15,7 @@ import numpy as np
 
 Function = Callable[[np.ndarray], tuple[float, np.ndarray]]
 _MOST_TRIALS = 60
+_KEPT = (1, 3, 9)  # iterates
 _WINDOW = 10  # iterations over which progress is judged
 _MOST_REMEMBERED = 1 << 21  # numbers
 
@@ -32,33 +33,33 @@ def _dot(a: np.ndarray, b: np.ndarray) -> float:
 
 def minimise(
     function: Function,
-    start: np.ndarray,
     box: tuple[np.ndarray, np.ndarray],
     tolerance: Callable[[float], float],
     may_go_on: Callable[[], bool],
-) -> tuple[Trial, bool]:
-    """The best point found, and whether the search came to rest. A step of 1 should be a moderate one."""
-    here = Trial(start, *function(start))
-    if not np.isfinite(here.value + here.gradient.sum()):
-        return Trial(start, math.inf, here.gradient), True
+) -> list[np.ndarray]:
+    """Descends from zero, where a step of 1 should be a moderate one. Returns a few early iterates and the last."""
+    start = np.zeros(box[0].size)
+    here, passed, taken = Trial(start, *function(start)), [], 0
     pairs: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=int(np.clip(_MOST_REMEMBERED // start.size, 5, 30)))
     values = deque([here.value], maxlen=_WINDOW)
-    while may_go_on():
+    while may_go_on() and np.isfinite(here.value + here.gradient.sum()):
         free = ~(((here.x <= box[0]) & (here.gradient > 0)) | ((here.x >= box[1]) & (here.gradient < 0)))
         if not (here.gradient * free).any():
-            return here, True
+            break
         found = _line_search(function, here, _direction(here.gradient, free, pairs), box, may_go_on)
         if found is None:
             if not pairs:
-                return here, may_go_on()
+                break
             pairs.clear()
             continue
+        if taken in _KEPT:
+            passed.append(here.x)
         pairs.append((found.x - here.x, found.gradient - here.gradient))
-        here = found
+        here, taken = found, taken + 1
         values.append(here.value)
         if len(values) == _WINDOW and values[0] - here.value <= tolerance(here.value):
-            return here, True
-    return here, False
+            break
+    return [*passed, here.x]
 
 
 def _direction(gradient: np.ndarray, free: np.ndarray, pairs: deque[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 from dataclasses import dataclass, replace
@@ -46,6 +47,15 @@ def path_costs(point: Rollouts, paths: Paths) -> np.ndarray:
     return np.stack([point.outputs(half, mirror=sign)["path cost"] for half, sign in mirrored(point.run, paths)])
 
 
+def _compared(old: np.ndarray, new: np.ndarray) -> Comparison:
+    gains = (old - new).mean(axis=0)
+    if not np.isfinite(new.std()):
+        return Comparison(-math.inf, 0.0, math.inf, math.inf)
+    if not np.isfinite(gains.std()):
+        return Comparison(math.inf, 0.0, float(new.mean()), float(new.std()))
+    return Comparison(gains.mean(), gains.std() / math.sqrt(gains.size), float(new.mean()), float(new.std()))
+
+
 def changed(point: Rollouts, buffers: Values) -> Rollouts:
     return replace(point, buffers={**point.buffers, **buffers})
 
@@ -55,13 +65,14 @@ class Search:
         self.point, self.bounds, self.rng = point, bounds, rng
         self.units: Values = {}  # for each trained buffer, a change of each entry that moves the cost moderately
         self.probed: Values = {}  # the units found by experiment, from which those follow
+        self.first_units: Values = {}  # those found at the start
         self.output_spread = np.zeros(())  # of the network's output between paths, by knot
         self.value = self.spread = self.first_value = math.nan
         self.converged = False
         self.history: list[tuple[Tensor, int]] = []  # each iteration's mean cost and paths
         self.planned: int | None = self.run.options.get("iterations")
-        self._reach: dict[str, float] = {}
-        self._spent = 0.0
+        self._first_sizes: dict[str, float] = {}
+        self._spent = self.gain = 0.0
         self._sweeps = itertools.count(FIRST_FREE_SWEEP)
 
     @property
@@ -100,31 +111,39 @@ class Search:
     def measure(self, count: int = 1024) -> None:
         costs = path_costs(self.point, self.fresh(count))
         finite = costs[np.isfinite(costs)]
-        self.value, self.spread = float(finite.mean()), float(finite.std())
+        self.value, self.spread = (float(finite.mean()), float(finite.std())) if finite.size else (math.inf, math.inf)
         if math.isnan(self.first_value):
             self.first_value = self.value
 
     def compare(self, point: Rollouts, count: int) -> Comparison:
+        return self.compare_all([point], count)[0]
+
+    def compare_all(self, points: list[Rollouts], count: int) -> list[Comparison]:
         paths = self.fresh(count + count % 2)
-        old, new = path_costs(self.point, paths), path_costs(point, paths)
-        gains = (old - new).mean(axis=0)
-        if not np.isfinite(new.std()):
-            return Comparison(-math.inf, 0.0, math.inf, math.inf)
-        if not np.isfinite(gains.std()):
-            return Comparison(math.inf, 0.0, float(new.mean()), float(new.std()))
-        return Comparison(gains.mean(), gains.std() / math.sqrt(gains.size), float(new.mean()), float(new.std()))
+        old = path_costs(self.point, paths)
+        return [_compared(old, path_costs(point, paths)) for point in points]
+
+    def saved(self) -> Search:
+        """A copy that later steps leave alone."""
+        copied = copy.copy(self)
+        copied.bounds, copied.probed = dict(self.bounds), dict(self.probed)
+        return copied
+
+    def restore(self, saved: Search) -> None:
+        """Goes back to a saved place. What has been spent stays spent."""
+        vars(self).update(vars(saved.saved()), _spent=self._spent)
 
     def accept(self, point: Rollouts, comparison: Comparison) -> None:
         self.point, self.value, self.spread = point, comparison.value, comparison.spread
-        for name in self.units:
-            size = np.abs(point.buffers[name]).max(initial=0)
-            if size > self._reach.get(name, math.inf):
+        self.gain += max(comparison.gain, 0) if math.isfinite(comparison.gain) else 0
+        for name, unit in self.first_units.items():
+            if np.abs(point.buffers[name]).max() > _RUNAWAY * (unit.max() + self._first_sizes[name]):
                 self.refuse_as_unbounded(name)
 
     def remember_units(self) -> None:
-        for name, unit in self.units.items():
-            if self.point.buffers[name].size:
-                self._reach.setdefault(name, _RUNAWAY * (np.max(unit) + np.abs(self.point.buffers[name]).max()))
+        if not self.first_units:
+            self.first_units = dict(self.probed)
+            self._first_sizes = {name: np.abs(self.point.buffers[name]).max() for name in self.probed}
 
     def refuse_as_unbounded(self, name: str) -> None:
         facts = self.run.facts
@@ -136,10 +155,10 @@ class Search:
 
     def tolerance(self) -> float:
         """A gain too small to search for. A constant added to the cost must not widen it much."""
-        gain, floor = abs(self.first_value - self.value), self.spread / 10
+        gain, floor = self.gain, self.spread / 10
         return _TOLERANCE * min(max(abs(self.value), floor), 20 * gain + floor, 10 * self.spread + gain / 10)
 
     def moderate_change(self) -> float:
         """The change in the cost by which units are set."""
-        gain = abs(self.first_value - self.value) or math.inf
+        gain = self.gain or math.inf
         return max(self.spread, min(abs(self.value) / 4, gain), 1e-9 * abs(self.first_value) * (not self.spread)) or 1

@@ -35,6 +35,7 @@ def begin(run: Run, references: References, rng: np.random.Generator) -> Search:
     search = Search(Rollouts(run, buffers, sizes), bounds, rng)
     if facts["network"]:
         _start_network(search)
+        bounds[OFFSET] = output_box(search.point)
     pilot = _pilot(run)
     search.point.require_finite(search.point.outputs(pilot), pilot)
     search.measure()
@@ -105,7 +106,7 @@ def _is_singular(point: Rollouts, own: slice, edge: np.ndarray, inward: int) -> 
 
     on_edge = cost(0)
     near, far = (np.abs(cost(distance) - on_edge).mean() for distance in (1e-9, 1e-5))
-    return not near <= 3e-4 * far + 1e-14 * np.abs(on_edge).mean()  # a finite slope would give 1e-4
+    return not np.isfinite(on_edge).all() or near > 3e-4 * far + 1e-14 * np.abs(on_edge).mean()  # a finite slope would give 1e-4
 
 
 def _lengthen_horizon(search: Search) -> None:
@@ -129,7 +130,7 @@ def _lengthen_horizon(search: Search) -> None:
             return
         # The last steps before a blow-up are too wild to learn from.
         solved += max(1, (count - solved) * 2 // 3)
-        part = Search(shortened(solved), dict(search.bounds), search.rng)
+        part = Search(shortened(solved), search.bounds | {OFFSET: output_box(whole)}, search.rng)
         part.measure()
         solve_without_noise(part) if not run.facts["random"] else warm_start(part, until=1)
         # Without a terminal cost the last knots let go, so the rest of the horizon copies an earlier one.

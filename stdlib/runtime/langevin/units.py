@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from .network import OFFSET, spread_units
+from .network import OFFSET, spread_units, standardise
 from .search import Search, changed
 
 _MOST_PROBED_APART = 32  # more entries than this share one unit
@@ -23,9 +24,9 @@ def find_units(search: Search) -> None:
     finite = np.isfinite(here)
     rounding, wanted = 1e-13 * np.abs(here[finite]).mean(), search.moderate_change()
 
-    def change(name: str, move: np.ndarray) -> float:
+    def change(name: str, direction: np.ndarray, step: float) -> float:
         low, high = search.bounds.get(name, (-math.inf, math.inf))
-        ends = (np.clip(point.buffers[name] + sign * move, low, high) for sign in (1, -1))
+        ends = (np.clip(point.buffers[name] + sign * step * direction, low, high) for sign in (1, -1))
         moved = [changed(point, {name: end}).outputs(paths)["path cost"] for end in ends]
         found = float(np.max([np.abs(costs - here)[finite].mean() for costs in moved]))
         return math.inf if math.isnan(found) else found if found > rounding else 0.0
@@ -40,13 +41,23 @@ def find_units(search: Search) -> None:
         signs = search.direction(name, shape)
         for group in _groups(shape, [each["size"] for each in facts["network"]] if name == OFFSET else None):
             longest = widths[group].max() / 2 or 1.0
-            step = _step(lambda h, n=name, d=group * signs: change(n, h * d), units[group].max(), longest, wanted)
-            units[group] = step
+            along = functools.partial(change, name, group * signs)
+            units[group] = _step(along, units[group].max(), longest, wanted)
         search.probed[name] = units
-    search.units = dict(search.probed)
-    if facts["network"]:
-        spread_units(search)
     search.remember_units()
+
+
+def set_units(search: Search) -> None:
+    """Gives every trained buffer its units, from those found by experiment and from where the paths now are."""
+    search.units = dict(search.probed)
+    if search.run.facts["network"]:
+        standardise(search)
+        spread_units(search)
+
+
+def refresh(search: Search) -> None:
+    find_units(search)
+    set_units(search)
 
 
 def _groups(shape: tuple[int, ...], sizes: list[int] | None) -> Iterator[np.ndarray]:

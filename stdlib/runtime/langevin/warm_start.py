@@ -6,80 +6,129 @@ that the flow would be slow at.
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 
 from ..device import Paths
+from ..model import Values
 from ..rollouts import Rollouts
-from .network import standardise
+from .network import OFFSET
 from .quasi_newton import minimise
-from .search import Search
+from .search import Search, changed
 from .space import Space
-from .units import find_units
+from .units import refresh
 
 _PATHS, _MOST_PATHS = 512, 1 << 18
-_ROUND, _ROUND_WITHOUT_NOISE = 30, 1000  # iterations, after which units are found again
+_ROUND, _ROUND_OF_LEARN_VALUES, _ROUND_WITHOUT_NOISE = 30, 120, 1000  # iterations, after which units are found again
 _EXACT = 1e-10  # the relative gain at which a search without noise stops
-_KICKS = (0.1, 1.0, 1.0, 3.0)  # in units: restarts that leave a saddle, a plateau or a shallow minimum
-
-
-def refresh(search: Search) -> None:
-    if search.run.facts["network"]:
-        standardise(search)
-    find_units(search)
+_KICKS = (1.0, 3.0, 0.3, 3.0)  # in units: restarts that leave a saddle, a plateau or a shallow minimum
+_SHARE, _SHARE_OF_KICKS = 1 / 3, 0.03  # of the budget
+_WAVES = 4
 
 
 def solve_without_noise(search: Search) -> None:
-    kicks, resting = list(_KICKS), False
-    while search.used() < 1 and (kicks or search.planned):
-        refresh(search)
-        kick = (kicks.pop(0) if kicks else 1.0) if resting else 0.0
-        point, rested = _round(search, search.fresh(1), kick, _ROUND_WITHOUT_NOISE, 1.0)
-        found = search.compare(point, 1)
-        if found.gain > 0:
-            search.accept(point, found)
-        if found.gain > 100 * _exact_tolerance(search, search.value):
-            resting, kicks = False, kicks or [_KICKS[0]]
-        else:
-            resting = True
-        search.converged = resting or rested or found.gain <= search.tolerance()
+    def descend(branch: Search) -> None:
+        resting = False
+        while not resting and branch.used() < 1:
+            refresh(branch)
+            point = _round(branch, branch.fresh(1), _ROUND_WITHOUT_NOISE, 1)[-1]
+            found = branch.compare(point, 1)
+            if found.gain > 0:
+                branch.accept(point, found)
+            resting = found.gain <= 1e4 * _exact_tolerance(branch, branch.value)
+            branch.converged = found.gain <= 10 * branch.tolerance()
+
+    descend(search)
+    for kick in _KICKS:
+        _restart(search, kick, descend, 1 / 4)
+    while search.planned and search.used() < 1:
+        _restart(search, 1.0, descend, 1)
+        _round(search, search.fresh(1), 1, 1)
 
 
-def warm_start(search: Search, whole_job: bool = False, until: float = 1 / 3) -> None:
-    """Stops when fresh paths gain no more, or with `whole_job` goes on with more paths."""
+def warm_start(search: Search, until: float = _SHARE) -> None:
+    """Stops as soon as fresh paths gain little."""
+    count = search.run.options.get("paths", _PATHS)
+
+    def descend(branch: Search) -> None:
+        while branch.used() < until:
+            refresh(branch)
+            points = _round(branch, branch.fresh(count), _ROUND, until)
+            # Where noise outweighs signal, later iterates only fit the fixed paths better.
+            checked = branch.compare_all(points, branch.run.options.get("paths", 4 * count))
+            point, found = max(zip(points, checked, strict=True), key=lambda pair: pair[1].gain - 3 * pair[1].stderr)
+            if found.gain > 3 * found.stderr:
+                branch.accept(point, found)
+            if found.gain <= 3 * found.stderr + 30 * branch.tolerance():
+                return
+
+    descend(search)
+    limit = min(until, search.used() + _SHARE_OF_KICKS)
+    for kick in _KICKS[:2] if search.planned is None else ():
+        _restart(search, kick, descend, limit)
+
+
+def solve_learn_values(search: Search) -> None:
+    """Fits ever more paths, until more make no difference."""
+    warm_start(search)
     given = search.run.options.get("paths")
-    count, kicked, quiet = given or _PATHS, False, 0
-    while search.used() < until:
+    count, quiet = given or 4 * _PATHS, 0
+    while search.used() < 1 and (search.planned or quiet < 3):
         refresh(search)
-        kick = 0.3 if quiet and not kicked else 0.0
-        point, rested = _round(search, search.fresh(count), kick, _ROUND * (4 if whole_job else 1), until)
-        found, kicked = search.compare(point, given or 4 * count), kicked or kick > 0
-        significant = found.gain > 2 * found.stderr + search.tolerance() * (1 if whole_job else 30)
-        if significant or (whole_job and not kick and found.gain > -2 * found.stderr):
+        point = _round(search, search.fresh(count), _ROUND_OF_LEARN_VALUES, 1)[-1]
+        found = search.compare(point, given or 4 * count)
+        if found.gain > -2 * found.stderr:
             search.accept(point, found)
-        quiet = 0 if significant else quiet + 1
-        if not whole_job:
-            if quiet and (kicked or search.value != search.first_value):
-                return
-        elif quiet and not kick:
-            search.converged = abs(found.gain) + found.stderr < 30 * search.tolerance()
-            if abs(found.gain) + found.stderr < search.tolerance() / 4 and kicked and not search.planned:
-                return
-            if not given and count < _MOST_PATHS:
-                count *= 4
-            elif quiet > 3 and not search.planned:
-                return
+        search.converged = found.gain < 2 * found.stderr + 10 * search.tolerance()
+        if found.gain < 2 * found.stderr + search.tolerance():
+            quiet += 3 if abs(found.gain) + found.stderr < search.tolerance() / 4 else bool(given or count == _MOST_PATHS)
+            count = given or min(4 * count, _MOST_PATHS)
+
+
+def _restart(search: Search, kick: float, descend: Callable[[Search], None], until: float) -> None:
+    """Descends from a point some way off, and keeps the end if it is better."""
+    if search.used() >= until:
+        return
+    incumbent = search.saved()
+    search.point = changed(search.point, _kicked(search, kick))
+    search.measure()
+    if math.isfinite(search.value + search.spread):
+        descend(search)
+    challenger = search.saved()
+    search.restore(incumbent)
+    found = search.compare(challenger.point, 4 * _PATHS)
+    if found.gain > 3 * found.stderr + search.tolerance() / 100:
+        search.restore(challenger)
+        search.gain = incumbent.gain
+        search.accept(challenger.point, found)
+
+
+def _kicked(search: Search, size: float) -> Values:
+    """Values that have a knot for each time move smoothly over time, since jitter would cancel."""
+    buffers, learned = {}, {name for name, _, _ in search.run.facts["learned"]}
+    for name, unit in search.first_units.items():
+        values = search.point.buffers[name]
+        if name in learned:
+            move = search.rng.standard_normal(values.shape)
+        else:
+            waves = np.cos(np.pi * np.outer(np.linspace(0, 1, len(values)), np.arange(_WAVES)))
+            move = np.einsum("kw,w...->k...", waves, search.rng.standard_normal((_WAVES, *values.shape[1:])))
+        unit = np.hypot(unit, search.probed[name]) if name == OFFSET else unit
+        buffers[name] = np.clip(values + size * unit * move, *search.bounds[name])
+    return buffers
 
 
 def _exact_tolerance(search: Search, value: float) -> float:
-    return (
-        _EXACT * min(abs(value), abs(search.first_value - value)) + 1e-15 * abs(value) + 1e-30 * abs(search.first_value)
-    )
+    rounding = 1e-15 * abs(value) + 1e-30 * abs(search.first_value)
+    return _EXACT * min(abs(value), abs(search.first_value - value)) + rounding
 
 
-def _round(search: Search, paths: Paths, kick: float, iterations: int, until: float) -> tuple[Rollouts, bool]:
+def _round(search: Search, paths: Paths, iterations: int, until: float) -> list[Rollouts]:
+    """Some of the points that L-BFGS passes, ending with its last."""
     space, last = Space(search), len(search.history) + iterations
     to_numpy, scale = search.run.device.to_numpy, search.moderate_change()
-    box = (space.low - space.start) / space.unit, (space.high - space.start) / space.unit
 
     def function(moved: np.ndarray) -> tuple[float, np.ndarray]:
         vector = np.clip(space.start + moved * space.unit, space.low, space.high)
@@ -87,12 +136,9 @@ def _round(search: Search, paths: Paths, kick: float, iterations: int, until: fl
         return float(cost) / scale, to_numpy(gradient) * space.unit / scale
 
     def tolerance(value: float) -> float:
-        return (
-            search.tolerance() / 30 if search.run.facts["random"] else _exact_tolerance(search, value * scale)
-        ) / scale
+        random = search.run.facts["random"]
+        return (search.tolerance() / 30 if random else _exact_tolerance(search, value * scale)) / scale
 
-    start = np.clip(kick * search.rng.standard_normal(space.start.size), *box)
-    best, rested = minimise(
-        function, start, box, tolerance, lambda: len(search.history) < last and search.used() < until
-    )
-    return space.point(space.start + best.x * space.unit), rested
+    box = (space.low - space.start) / space.unit, (space.high - space.start) / space.unit
+    passed = minimise(function, box, tolerance, lambda: len(search.history) < last and search.used() < until)
+    return [space.point(space.start + moved * space.unit) for moved in passed]
