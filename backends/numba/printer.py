@@ -6,11 +6,13 @@ import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
-from ctlc.compiler.graph import Buffer, Level, Node, extent, whole
+from ctlc.compiler import arrays
+from ctlc.compiler.graph import Buffer, Level, Node, extent, load, walk, whole
+from ctlc.compiler.indexing import rewrite
 from ctlc.compiler.loops import Assign, Fill, For, Instruction, LoopTree, MatVec, OuterSum, Store, Strided
 from ctlc.compiler.lowering import lower
 from ctlc.compiler.operations import FUNCTIONS, SYMBOLS, mul
-from ctlc.compiler.program import LIVE, Kernel
+from ctlc.compiler.program import LIVE, Block, Kernel, put
 
 _RENAMED = {"min": "minimum", "max": "maximum", "pow": "power", "abs": "absolute"}
 _ELEMENTARY = {_RENAMED.get(op, op) for op in (*FUNCTIONS, "floordiv", "mod")}
@@ -32,6 +34,7 @@ _WORK_TILES = 64  # what outer_sum needs
 
 
 def emit(kernels: Sequence[Kernel], root: str) -> dict[str, str]:
+    kernels = [_gathering_from_scratch(kernel) for kernel in kernels]
     printers = [_Printer(lower(kernel, _RESERVED, dense=True, words_ahead=_WORDS_AHEAD)) for kernel in kernels]
     bodies = [printer.source() for printer in printers]
     used = set().union(*(printer.used for printer in printers))
@@ -55,6 +58,27 @@ def emit(kernels: Sequence[Kernel], root: str) -> dict[str, str]:
         "\n\ndef open_device(name):\n    return Cpu(KERNELS, name)\n",
     ]
     return {"kernels.py": "\n".join(lines)}
+
+
+def _gathering_from_scratch(kernel: Kernel) -> Kernel:
+    """Lanes can each read at an index of their own only in scratch, so path inputs read that way are copied there."""
+    inputs = set(kernel.inputs())
+    copies = {
+        node.data: Buffer(f"{node.data.name} copy", node.data.shape, Level.PATH)
+        for node in walk(kernel.roots())
+        if node.op == "load" and node.data in inputs and node.data.level == Level.PATH
+        if any(index.level == Level.PATH for index in node.args)
+    }
+    if not copies:
+        return kernel
+
+    def from_copy(old: Node, new: Node) -> Node | None:
+        return load(copies[old.data], new.args) if old.op == "load" and old.data in copies else None
+
+    changed = kernel.rewritten(rewrite(kernel.roots(), from_copy))
+    effects = [effect for buffer, copy in copies.items() for effect in put(copy, arrays.read(buffer))]
+    changed.body.insert(0, Block(tuple(effects)))
+    return changed
 
 
 class _Printer:
