@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import gc
 import io
 import json
 import os
@@ -188,6 +190,9 @@ def _complain(error: Exception, status: int) -> int:
 
 
 def main() -> None:
+    # Searching numba's many objects for garbage, as they load and at exit, is a tenth of a warm run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)
         if stream is None:  # closed by the caller
