@@ -20,7 +20,7 @@ from ctlc.compiler.arrays import Array, read, scalar
 from ctlc.compiler.calculus import FORMULAS
 from ctlc.compiler.derivatives import Gradient
 from ctlc.compiler.graph import REDUCTIONS, ZERO, Axis, Buffer, Level, Node, walk
-from ctlc.compiler.operations import SYMBOLS, add, mul, real, total
+from ctlc.compiler.operations import SYMBOLS, add, apply, mul, real, total
 from ctlc.compiler.problem import DT, STEP, Problem
 
 _ARITHMETIC = ("add", "sub", "mul", "div", "neg", "pow")  # sympy tidies these; all else is a symbol to it
@@ -29,6 +29,7 @@ _REDUCTION_NAMES = {"sum": "sum", "greatest": "max", "least": "min"}
 _LARGEST_REPEATED, _LARGEST_INLINE = 7, 80  # nodes; a larger expression is given a name
 _MOST_LINES = 60  # of one section
 _WIDTH = 116
+_PARTICLES = apply("max", real(graph.integer("particles")), 1)  # what avg divides by
 
 Definitions = dict[str, Array]
 
@@ -62,7 +63,7 @@ def _sections(problem: Problem, printer: _Printer) -> dict[str, Definitions]:
         },
         "Policy:": {each.buffer.name: each.policy for each in problem.controls if each.policy},
         **{f"{title}:": {printer.name(each.buffer): each.value for each in group} for title, group in means.items()},
-        f"Hamiltonian of one step's {kind}, where Y is the adjoint after the step:": {
+        "Hamiltonian of one step, without entropy, where Y is the adjoint after the step:": {
             "H": scalar(hamiltonian(map(read, following.values())))
         },
         "Its gradient by the states, with the controls and any means held fixed:": {
@@ -90,6 +91,8 @@ class _Printer:
     """Writes nodes in the notation of specs, with a line of its own for each let and each long repeated part."""
 
     def __init__(self, problem: Problem) -> None:
+        means = [*problem.expectations, *problem.action_averages]
+        self._names = {DT: "dt"} | {each.buffer: f"mean_{n}" for n, each in enumerate(means, 1)}
         self._labels = problem.labels
         self._uses: collections.Counter[Node] = collections.Counter()
         self._indexed: set[Node] = set()
@@ -97,7 +100,7 @@ class _Printer:
         self._lines: list[str] = []
         self._defined: dict[Node, str] = {}
         time = mul(real(STEP), graph.load(DT)) if problem.continuous else real(STEP)
-        self._terms: dict[Node, sympy.Expr] = {time: sympy.Symbol("t")}
+        self._terms: dict[Node, sympy.Expr] = {time: sympy.Symbol("t"), _PARTICLES: sympy.Symbol("particles")}
         self._sizes: dict[Node, int] = {}
 
     def count_uses(self, roots: Iterable[Node]) -> None:
@@ -109,7 +112,7 @@ class _Printer:
                 self._taken.add(self.name(node.data))
 
     def name(self, buffer: Buffer) -> str:
-        return "dt" if buffer == DT else re.sub(r"\W+", "_", buffer.name).strip("_")
+        return self._names.get(buffer) or re.sub(r"\W+", "_", buffer.name).strip("_")
 
     def lines(self, definitions: Definitions) -> list[str]:
         self._lines = []
