@@ -12,7 +12,7 @@ from ctlc.compiler.graph import ONE, ZERO, Axis, Buffer, Node, Part, position, w
 from ctlc.compiler.indexing import gather, is_computed, reduce, scatter, sum_over
 from ctlc.compiler.operations import apply, div, mul, neg, real, total, where
 
-_SELECTIONS = ("where", "min", "max", "greatest", "least")
+SELECTIONS = ("where", "min", "max", "greatest", "least")
 _PARTIAL_FUNCTIONS = ("div", "sqrt", "log", "log1p", "pow", "exp", "sinh", "cosh", "mod", "floordiv")
 
 
@@ -28,7 +28,7 @@ class Gradient:
         self._gathered: dict[Node, dict[tuple[Axis, ...], list[Part]]] = defaultdict(lambda: defaultdict(list))
         self._parts: dict[Buffer, list[Part]] = defaultdict(list)
         self._in_branch: set[Node] = set()
-        self._risky: dict[Node, bool] = {}
+        self._slopes = Slopes()
         for node in reversed(walk([objective])):
             if node in self._active and node.kind == "real":
                 self._visit(node)
@@ -45,7 +45,7 @@ class Gradient:
         cotangent = total([*self._terms.pop(node, []), *placed])
         if cotangent is ZERO:
             return
-        if node.op in _SELECTIONS or node in self._in_branch:
+        if node.op in SELECTIONS or node in self._in_branch:
             self._in_branch.update(node.args)
         if node.op == "load":
             self._parts[node.data].append(Part(node.args, cotangent, node.axes))
@@ -77,19 +77,35 @@ class Gradient:
         if op in ("greatest", "least"):
             attained = where(apply("eq", args[0], node), 1, 0)
             return mul(div(cotangent, reduce("sum", attained, node.data)), attained)
-        if op in _SELECTIONS:
-            # A tie goes to the first argument, so that clip(x, lo, hi) still moves with x on a bound.
-            first = args[0] if op == "where" else apply("le", *(args if op == "min" else args[::-1]))
+        if op in SELECTIONS:
+            first = takes_first(node)
             return where(first, cotangent, 0) if which == len(args) - 2 else where(first, 0, cotangent)
-        if op in ("floor", "floordiv", "real"):
+        return self._slopes.times(node, which, cotangent, node in self._in_branch)
+
+
+def takes_first(node: Node) -> Node:
+    """Whether `where`, `min` or `max` takes the first of its two values.
+
+    A tie goes to the first, so that clip(x, lo, hi) still moves with x on a bound.
+    """
+    return node.args[0] if node.op == "where" else apply("le", *(node.args if node.op == "min" else node.args[::-1]))
+
+
+class Slopes:
+    """The chain rule through one elementwise operation, which is the same forwards and backwards."""
+
+    def __init__(self) -> None:
+        self._risky: dict[Node, bool] = {}
+
+    def times(self, node: Node, which: int, factor: Node, selected: bool) -> Node:
+        """`factor` times the slope in one argument. A `selected` factor may be a zero that must beat any slope."""
+        if node.op in ("floor", "floordiv", "real"):
             return ZERO
         from ctlc.compiler.calculus import partial  # sympy is slow to import, and `ctlc check` needs none of it
 
-        slope = (neg(apply("floordiv", *args)) if which else ONE) if op == "mod" else partial(node, which)
-        share = div(cotangent, slope.args[1]) if slope.op == "div" and slope.args[0] is ONE else mul(cotangent, slope)
-        if node in self._in_branch and self._may_be_infinite(slope):
-            return where(apply("eq", cotangent, 0), 0, share)
-        return share
+        slope = (neg(apply("floordiv", *node.args)) if which else ONE) if node.op == "mod" else partial(node, which)
+        share = div(factor, slope.args[1]) if slope.op == "div" and slope.args[0] is ONE else mul(factor, slope)
+        return where(apply("eq", factor, 0), 0, share) if selected and self._may_be_infinite(slope) else share
 
     def _may_be_infinite(self, root: Node) -> bool:
         for node in walk([root], self._risky.__contains__):
