@@ -29,6 +29,7 @@ class Schedule:
     most_paths: int
     share: float = 1.0  # of the full rate
     quiet: int = 0  # stages in a row that surely gained next to nothing
+    progress: float = math.inf  # the last stage's gain, if it was worth having
     gains: list[Comparison] = field(default_factory=list)
 
     def after_loss(self) -> None:
@@ -36,11 +37,11 @@ class Schedule:
         self.quiet = self.quiet + 1 if self.share < 1e-4 else 0
 
     def after_gain(self, found: Comparison, tolerance: float) -> None:
-        before = self.gains[-1].gain if self.gains and not self.quiet else math.inf
+        before, self.progress = self.progress, math.inf
         self.gains.append(found)
         if found.gain > max(2 * tolerance, found.stderr):
-            self.quiet = 0
-            if 2 * tolerance < before < 2 * found.gain:  # a steady descent, which longer steps would speed up
+            self.quiet, self.progress = 0, found.gain
+            if before < 2 * found.gain and found.gain > 4 * found.stderr:  # a steady descent, which longer steps would speed up
                 self.share = min(1.0, 1.5 * self.share)
         else:
             largest = self.paths >= self.most_paths
@@ -52,7 +53,7 @@ class Schedule:
         """Whether the last quarter of the stages gained little."""
         recent = self.gains[len(self.gains) * 3 // 4 :]
         noise = math.hypot(*(each.stderr for each in recent))
-        return self.quiet > 0 or (bool(recent) and sum(each.gain for each in recent) < 2 * noise + 10 * tolerance)
+        return self.quiet > 0 or (bool(recent) and sum(each.gain for each in recent) < 2 * noise + 20 * tolerance)
 
 
 def flow(search: Search, heat: Heat | None, kind: type[Space]) -> None:

@@ -10,14 +10,14 @@ import numpy as np
 from ..device import Paths
 from ..model import Values
 from ..rollouts import Rollouts
-from .search import Search, changed
+from .search import Box, Search, changed
 
 CENTRE, SCALE, OFFSET, GAIN = "policy centre", "policy scale", "policy offset", "policy gain"
 W, B, C = "policy w", "policy b", "policy c"
 PER_KNOT = (CENTRE, SCALE, OFFSET, GAIN, W, B, C)
 _NUDGE = 0.3  # in units
 _MOST_RECORDED = 1 << 22  # numbers
-_MARGIN = 2.5  # deviations by which the mean output may pass a bound; further out no path would have a gradient
+
 
 
 def affine(knots: int, states: int, offset: np.ndarray) -> Values:
@@ -62,13 +62,9 @@ def standardise(search: Search) -> None:
     new = {CENTRE: centre, SCALE: scale, GAIN: old[GAIN] * stretch, W: old[W] * stretch, C: old[C].copy()}
     new[OFFSET] = old[OFFSET] + np.einsum("kpd,kd->kp", old[GAIN], shift)
     new[B] = old[B] + np.einsum("knd,kd->kn", old[W], shift)
-    mean, deviation = _by_knot(point, raw)
-    low, high = output_box(point)
-    rest = mean - new[OFFSET] if run.facts["random"] else 0  # what the neurons add
-    search.bounds[OFFSET] = (low - _MARGIN * deviation - rest, high + _MARGIN * deviation - rest)
-    new[OFFSET] = np.clip(new[OFFSET], *search.bounds[OFFSET])
     _return_to_balls(point, new, raw, actions)
-    search.point, search.output_spread = changed(point, new), deviation
+    search.bounds[OFFSET] = _return_to_box(point, new, raw)
+    search.point, search.output_spread = changed(point, new), _by_knot(point, raw)[1]
 
 
 def _reach(search: Search, paths: Paths, recorded: Values) -> np.ndarray:
@@ -127,6 +123,25 @@ def _by_knot(point: Rollouts, values: np.ndarray) -> tuple[np.ndarray, np.ndarra
     mean = np.add.reduceat(values.mean(axis=2), starts) / counts[:, None]
     squares = np.square(values - np.repeat(mean, counts, axis=0)[:, :, None]).mean(axis=2)
     return mean, np.sqrt(np.add.reduceat(squares, starts) / counts[:, None])
+
+
+def _return_to_box(point: Rollouts, buffers: Values, raw: np.ndarray) -> Box:
+    """Brings an output that is clipped on every path, and so has no gradient, back to its bound.
+
+    Returns the range of offsets within which some path is not clipped.
+    """
+    low, high = output_box(point)
+    if not point.run.facts["random"]:
+        return low, high
+    least = np.minimum.reduceat(raw.min(axis=2), _knot_starts(point))
+    most = np.maximum.reduceat(raw.max(axis=2), _knot_starts(point))
+    # Flattened too, or paths that were not sampled would come far off the bound.
+    kept = np.where((most < low) | (least > high), 0.1, 1.0)
+    buffers[GAIN] *= kept[:, :, None]
+    buffers[C] *= kept[:, None, :]
+    box = low - kept * (most - buffers[OFFSET]), high - kept * (least - buffers[OFFSET])
+    buffers[OFFSET] = np.where(most < low, box[0], np.where(least > high, box[1], buffers[OFFSET]))
+    return box
 
 
 def _return_to_balls(point: Rollouts, buffers: Values, raw: np.ndarray, actions: np.ndarray) -> None:

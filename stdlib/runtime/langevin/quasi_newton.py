@@ -15,7 +15,7 @@ import numpy as np
 
 Function = Callable[[np.ndarray], tuple[float, np.ndarray]]
 _MOST_TRIALS = 60
-_KEPT = (1, 3, 9)  # iterates
+_KEPT = (1, 3, 9, 27, 81)  # iterates
 _WINDOW = 10  # iterations over which progress is judged
 _MOST_REMEMBERED = 1 << 21  # numbers
 

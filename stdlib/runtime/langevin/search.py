@@ -18,7 +18,7 @@ from ..run import Run
 
 Box = tuple[np.ndarray, np.ndarray]
 
-_BUDGET = 5e11  # arithmetic operations: some ten seconds on two cores
+_BUDGET = 1e12  # arithmetic operations: some ten seconds on two cores
 _FEWEST_ITERATIONS = 1000  # that a large problem may take, whatever they cost
 _ITERATION_OVERHEAD = 1e7  # the time spent outside the kernels, as operations
 _TOLERANCE = 1e-4

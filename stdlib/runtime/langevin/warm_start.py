@@ -21,7 +21,7 @@ from .space import Space
 from .units import refresh
 
 _PATHS, _MOST_PATHS = 512, 1 << 18
-_ROUND, _ROUND_OF_LEARN_VALUES, _ROUND_WITHOUT_NOISE = 30, 120, 1000  # iterations, after which units are found again
+_ROUND, _LONGEST_ROUND, _ROUND_WITHOUT_NOISE = 30, 240, 1000  # iterations, after which units are found again
 _EXACT = 1e-10  # the relative gain at which a search without noise stops
 _KICKS = (1.0, 3.0, 0.3, 3.0)  # in units: restarts that leave a saddle, a plateau or a shallow minimum
 _SHARE, _SHARE_OF_KICKS = 1 / 3, 0.03  # of the budget
@@ -49,20 +49,26 @@ def solve_without_noise(search: Search) -> None:
 
 
 def warm_start(search: Search, until: float = _SHARE) -> None:
-    """Stops as soon as fresh paths gain little."""
-    count = search.run.options.get("paths", _PATHS)
+    """Starts on few paths, takes more when those mislead, and stops when even then fresh paths gain little."""
+    given = search.run.options.get("paths")
+    states = sum(math.prod(shape) for _, shape, _ in search.run.facts["states"])
 
     def descend(branch: Search) -> None:
+        count, length = given or min(_PATHS, 64 * math.ceil(states / 8)), _ROUND
         while branch.used() < until:
             refresh(branch)
-            points = _round(branch, branch.fresh(count), _ROUND, until)
+            points = _round(branch, branch.fresh(count), length, until)
             # Where noise outweighs signal, later iterates only fit the fixed paths better.
-            checked = branch.compare_all(points, branch.run.options.get("paths", 4 * count))
+            checked = branch.compare_all(points, given or 4 * _PATHS)
             point, found = max(zip(points, checked, strict=True), key=lambda pair: pair[1].gain - 3 * pair[1].stderr)
             if found.gain > 3 * found.stderr:
                 branch.accept(point, found)
-            if found.gain <= 3 * found.stderr + 30 * branch.tolerance():
+            if found.gain > 3 * found.stderr + 30 * branch.tolerance():
+                length = min(2 * length, _LONGEST_ROUND) if point is points[-1] else _ROUND
+            elif given or count == _PATHS:
                 return
+            else:
+                count, length = _PATHS, _ROUND
 
     descend(search)
     limit = min(until, search.used() + _SHARE_OF_KICKS)
@@ -77,7 +83,7 @@ def solve_learn_values(search: Search) -> None:
     count, quiet = given or 4 * _PATHS, 0
     while search.used() < 1 and (search.planned or quiet < 3):
         refresh(search)
-        point = _round(search, search.fresh(count), _ROUND_OF_LEARN_VALUES, 1)[-1]
+        point = _round(search, search.fresh(count), _LONGEST_ROUND, 1)[-1]
         found = search.compare(point, given or 4 * count)
         if found.gain > -2 * found.stderr:
             search.accept(point, found)
