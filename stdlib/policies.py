@@ -62,8 +62,10 @@ class Network:
             name: read(buffer, knot, position(NEURON)) if "neurons" in buffer.shape else read(buffer, knot)
             for name, buffer in buffers.items()
         }
-        formula = "network(standardise(x, centre, scale), offset, gain, w, b, c)"
-        self.raw = library("policy", {"x": states, **values}, formula)
+        formula = "network(standardise(x, centre, scale, limit), offset, gain, w, b, c)"
+        self.raw = library(
+            "policy", {"x": states, "limit": read(Buffer("policy limit", (), Level.SHARED)), **values}, formula
+        )
 
     def actions(self) -> dict[Buffer, Array]:
         pieces = split(self.raw, [control.buffer for control in self.controls])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ctlc.compiler import arrays, graph
@@ -34,8 +34,9 @@ def time_loop(kernel: Kernel, loop: ClosedLoop) -> Iterator[list[Effect]]:
         kernel.do(extra, put(COST, add(graph.load(COST), loop.running)), *moves)
 
 
-def forward_kernel(loop: ClosedLoop, switches: Sequence[tuple[Node, Node]] = ()) -> Kernel:
-    """Each of `switches` is a number of one step and one of the horizon. Their total over a path is an output."""
+def forward_kernel(loop: ClosedLoop, totals: Mapping[str, tuple[Node, Node]] | None = None) -> Kernel:
+    """Each of `totals` is a number of one step and one of the horizon. Their sum over a path is an output."""
+    totals = totals or {}
     problem, states = loop.problem, state_vector(loop.problem)
     kernel = Kernel("forward", "Runs paths to the horizon, and records them if `record` is 1.")
     traced = {"states": states, "costs": scalar(graph.load(COST))}
@@ -44,13 +45,13 @@ def forward_kernel(loop: ClosedLoop, switches: Sequence[tuple[Node, Node]] = ())
     if loop.network:
         traced["raw"] = loop.network.raw
     traces = {name: kernel.output(f"recorded {name}", ("recorded", *array.shape)) for name, array in traced.items()}
-    counts = [Buffer(f"switch count {n}", (), Level.PATH) for n in range(len(switches))]
-    kernel.do(*(put(count, ZERO) for count in counts))
+    counts = {name: Buffer(f"{name} so far", (), Level.PATH) for name in totals}
+    kernel.do(*(put(count, ZERO) for count in counts.values()))
     with time_loop(kernel, loop) as each_step:
         with kernel.when("record"):
             kernel.do(*(put(traces[name], array, STEP) for name, array in traced.items()))
-        for count, (running, _) in zip(counts, switches, strict=True):
-            each_step += put(count, add(graph.load(count), running))
+        for name, (running, _) in totals.items():
+            each_step += put(counts[name], add(graph.load(counts[name]), running))
     with kernel.when("record"):
         kernel.do(*(put(traces[name], traced[name], STEPS) for name in ("states", "costs")))
     sizes = (arrays.reduce("sum", read(buffer).map(lambda x: apply("abs", x))).node for buffer in loop.next)
@@ -58,7 +59,7 @@ def forward_kernel(loop: ClosedLoop, switches: Sequence[tuple[Node, Node]] = ())
         "path cost": scalar(add(graph.load(COST), loop.terminal)),
         "state size": scalar(total(sizes)),
         **{f"report {name}": loop.at_horizon(report) for name, report in problem.reports.items()},
-        **{f"switch {n}": scalar(add(graph.load(counts[n]), last)) for n, (_, last) in enumerate(switches)},
+        **{name: scalar(add(graph.load(counts[name]), last)) for name, (_, last) in totals.items()},
     }
     kernel.do(*(put(kernel.output(name, array.shape), array) for name, array in results.items()))
     kernel.labels = loop.labels

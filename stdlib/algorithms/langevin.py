@@ -18,6 +18,7 @@ from ctlc.stdlib.closed_loop import ClosedLoop
 from ctlc.stdlib.policies import smooth_flag
 from ctlc.stdlib.rollout import finite_horizon_objection, forward_kernel, policy_function, rollout_facts
 from ctlc.stdlib.roughness import Suspects
+from ctlc.stdlib.smoothing import Kinks
 
 FEATURES: tuple[str, ...] = ()
 
@@ -45,10 +46,11 @@ def objection(problem: Problem) -> str | None:
 def plan(problem: Problem, target: Target) -> Plan:
     loop, switchable = ClosedLoop(problem), ClosedLoop(problem, baseline=True)
     suspects = Suspects(switchable)
-    switches = suspects.switches()
+    switches, kinks = suspects.switches(), Kinks(problem)
+    totals = {f"switch {n}": (switch.running, switch.terminal) for n, switch in enumerate(switches)}
     kernels = [
-        forward_kernel(switchable, [(switch.running, switch.terminal) for switch in switches]),
-        sweep_kernel(loop, target.stores_activations),
+        forward_kernel(switchable, totals | kinks.distances(switchable)),
+        sweep_kernel(ClosedLoop(kinks.rounded()) if kinks.nodes else loop, target.stores_activations),
         *([_noise_kernel()] if problem.entropy else []),
     ]
     references = [function for n, each in enumerate(problem.references) for function in _reference_functions(n, each)]
@@ -59,6 +61,7 @@ def plan(problem: Problem, target: Target) -> Plan:
         "references": list(map(_reference_facts, problem.references)),
         "network": _network_facts(problem),
         "switches": [(switch.span.located, switch.shared) for switch in switches],
+        "kinks": len(kinks.nodes),
         "roots": [span.located for span in suspects.roots()],
     }
     return Plan(kernels, [*policy_function(loop), _settings(loop), *references], facts)

@@ -1,7 +1,8 @@
 # The default policy. Each knot in time has its own copy of every coefficient.
 
-# States in standard units: `scale` is one over their spread on pilot paths.
-let standardise(x, centre, scale) = (x - centre) * scale
+# States in standard units: `scale` is one over their spread on pilot paths. `limit` is infinite unless
+# the policy fails on rare paths far from those that it was trained on.
+let standardise(x, centre, scale, limit) = clip((x - centre) * scale, -limit, limit)
 
 # An affine map, which carries a regulator of any size, and a layer of neurons for the rest.
 let network(z, offset, gain, w, b, c) = offset + gain @ z + avg(c * tanh(w @ z + b))

@@ -22,7 +22,7 @@ def draw_gibbs(
     """`shape[0]` points, each the end of a chain of Metropolis-adjusted Langevin moves."""
     points = _finite_start(potential, shape, rng, place)
     energy, slope = potential(points), gradient(points)
-    steps, spreads, levels = np.full((len(points), 1), 0.5), [], []
+    steps, spreads, levels = np.full((len(points), 1), 0.5), list[np.ndarray](), []
     for _ in range(_ROUNDS):
         spread = points.std(axis=0)
         for _ in range(_MOVES):

@@ -99,6 +99,6 @@ def as_values(params: Mapping[str, Any] | None, device: Device) -> Values:
     for name, value in (params or {}).items():
         try:
             values[name] = np.array(device.to_numpy(value))
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             raise SpecError(f"the value given for the param {name} is not a number or an array of numbers") from None
     return values

@@ -15,9 +15,9 @@ from ..run import Run
 from . import euler
 from .flow import flow
 from .heat import Heat
-from .network import add_neurons, lend_feedback
+from .network import LIMIT, add_neurons, lend_feedback
 from .references import References
-from .search import Search
+from .search import Search, changed
 from .space import DifferenceSpace, Space
 from .start import begin
 from .trust import Trouble, find_trouble
@@ -34,6 +34,7 @@ OPTIONS: dict[str, Rule] = {
 }
 _NEURONS = 32
 _MOST_DIFFERENCED = 24  # entries
+_LIMITS = (math.inf, 8.0, 4.0)  # deviations beyond which the policy stops following a state
 _RELATIVE_ERROR = 1.5e-4
 _ESTIMATE_BUDGET = 3e10  # arithmetic operations
 
@@ -94,7 +95,16 @@ def _result(search: Search, heat: Heat | None) -> Result:
             return 10 * _RELATIVE_ERROR * np.abs(estimate.mean)
         return min(_RELATIVE_ERROR * abs(estimate.mean), 5e-3 * (search.gain + search.spread), 1e-2 * search.spread)
 
-    value, reports, paths = point.estimates(given, "float64", _ESTIMATE_BUDGET, target)
+    failures = []
+    for limit in _LIMITS if facts["network"] and facts["random"] else _LIMITS[:1]:
+        point = changed(point, {LIMIT: np.array(limit)})
+        try:
+            value, reports, paths = point.estimates(given, "float64", _ESTIMATE_BUDGET, target)
+            break
+        except SolveError as error:
+            failures.append(error)
+    else:
+        raise failures[0]
     charge = heat.charge(point) if heat else Estimate(0.0, 0.0)
     history = np.array(
         [(n, facts["sign"] * float(cost), count) for n, (cost, count) in enumerate(search.history, 1)],

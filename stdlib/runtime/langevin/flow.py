@@ -41,7 +41,9 @@ class Schedule:
         self.gains.append(found)
         if found.gain > max(2 * tolerance, found.stderr):
             self.quiet, self.progress = 0, found.gain
-            if before < 2 * found.gain and found.gain > 4 * found.stderr:  # a steady descent, which longer steps would speed up
+            if (
+                before < 2 * found.gain and found.gain > 4 * found.stderr
+            ):  # a steady descent, which longer steps would speed up
                 self.share = min(1.0, 1.5 * self.share)
         else:
             largest = self.paths >= self.most_paths

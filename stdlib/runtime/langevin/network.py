@@ -14,10 +14,10 @@ from .search import Box, Search, changed
 
 CENTRE, SCALE, OFFSET, GAIN = "policy centre", "policy scale", "policy offset", "policy gain"
 W, B, C = "policy w", "policy b", "policy c"
+LIMIT = "policy limit"
 PER_KNOT = (CENTRE, SCALE, OFFSET, GAIN, W, B, C)
 _NUDGE = 0.3  # in units
 _MOST_RECORDED = 1 << 22  # numbers
-
 
 
 def affine(knots: int, states: int, offset: np.ndarray) -> Values:
@@ -25,7 +25,7 @@ def affine(knots: int, states: int, offset: np.ndarray) -> Values:
     controls = offset.size
     shapes = [(states,), (states,), (controls,), (controls, states), (0, states), (0,), (0, controls)]
     zeros = {name: np.zeros((knots, *shape)) for name, shape in zip(PER_KNOT, shapes, strict=True)}
-    return zeros | {OFFSET: np.tile(offset, (knots, 1))}
+    return zeros | {OFFSET: np.tile(offset, (knots, 1)), LIMIT: np.array(math.inf)}
 
 
 def add_neurons(search: Search, count: int) -> None:

@@ -27,18 +27,18 @@ class References:
 
     def draw(self, knots: int, particles: int, independent: bool) -> Values:
         """Particles for each knot: the same at all of them, unless they are to be `independent`."""
-        count, drawn = particles * (knots if independent else 1), {}
+        count, drawn = particles * (knots if independent else 1), Values()
         for number, law in enumerate(self._laws):
             if law["sampled"]:
-                generators = {"normal": self._rng.standard_normal, "uniform": self._rng.random}
+                generators: dict[str, Any] = {"normal": self._rng.standard_normal, "uniform": self._rng.random}
                 draws = {name: generators[kind]((*shape, count)) for name, shape, kind in law["draws"]}
                 found = self._run.call(f"reference {number}", draws, {"paths": count})
                 drawn |= {name: np.moveaxis(values, -1, 0) for name, values in found.items()}
             else:
                 size = sum(math.prod(self._shapes[name]) for name in law["weights"])
                 shape = (max(int(np.clip(count, _FEWEST_CHAINS, _MOST_CHAINS)), 4 * size), size)
-                functions = (functools.partial(each, number) for each in (self._potential, self._slope))
-                self._gibbs_draws[number] = points = draw_gibbs(*functions, shape, self._rng, law["place"])
+                potential, slope = functools.partial(self._potential, number), functools.partial(self._slope, number)
+                self._gibbs_draws[number] = points = draw_gibbs(potential, slope, shape, self._rng, law["place"])
                 drawn |= self._split(number, np.resize(points, (count, size)))
         return {
             name: np.array(np.broadcast_to(drawn[name].reshape(-1, particles, *shape), (knots, particles, *shape)))
@@ -48,7 +48,7 @@ class References:
     def gradient(self, particles: dict[str, Tensor], precision: str) -> dict[str, Tensor]:
         """The gradient of U at particles on the device."""
         joined = {name: particles[name].reshape(-1, *shape) for name, shape in self._shapes.items()}
-        found = {}
+        found: dict[str, Tensor] = {}
         for number, law in enumerate(self._laws):
             sizes = {"particles": len(joined[law["weights"][0]])}
             found |= self._run.call_on_device(f"potential {number} gradient", precision, joined, sizes)

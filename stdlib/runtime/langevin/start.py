@@ -15,7 +15,7 @@ from ..run import Run
 from .network import OFFSET, PER_KNOT, affine, output_box
 from .references import References
 from .search import Box, Search, changed
-from .warm_start import solve_without_noise, warm_start
+from .warm_start import KINK_WIDTHS, solve_without_noise, warm_start
 
 _PARTICLES, _PARTICLES_WITH_ENTROPY = 64, 256
 _PILOT_PATHS = 256
@@ -32,7 +32,7 @@ def begin(run: Run, references: References, rng: np.random.Generator) -> Search:
     buffers = {name: np.array(settings[f"{name} start"]) for name, _, _ in facts["learned"]}
     buffers |= references.draw(knots, particles, independent=bool(settings["entropy"]))
     bounds: dict[str, Box] = {name: (settings[f"{name} low"], settings[f"{name} high"]) for name in buffers}
-    search = Search(Rollouts(run, buffers, sizes), bounds, rng)
+    search = Search(Rollouts(run, buffers | {KINK_WIDTHS: np.zeros(facts["kinks"])}, sizes), bounds, rng)
     if facts["network"]:
         _start_network(search)
         bounds[OFFSET] = output_box(search.point)
@@ -106,7 +106,9 @@ def _is_singular(point: Rollouts, own: slice, edge: np.ndarray, inward: int) -> 
 
     on_edge = cost(0)
     near, far = (np.abs(cost(distance) - on_edge).mean() for distance in (1e-9, 1e-5))
-    return not np.isfinite(on_edge).all() or near > 3e-4 * far + 1e-14 * np.abs(on_edge).mean()  # a finite slope would give 1e-4
+    return (
+        not np.isfinite(on_edge).all() or near > 3e-4 * far + 1e-14 * np.abs(on_edge).mean()
+    )  # a finite slope would give 1e-4
 
 
 def _lengthen_horizon(search: Search) -> None:

@@ -42,7 +42,7 @@ def run_stage(space: Space, rate: float, count: int, iterations: int, heat: Heat
     start, low, high, unit, to_units = map(
         space.array, (space.start, space.low, space.high, space.unit, space.unit / scale)
     )
-    temperature, warmth, reflects = map(space.array, (heated, heated / scale, heated > 0)) if heat else (None,) * 3
+    temperature, warmth, reflects = map(space.array, (heated, heated / scale, heated > 0))
     bounded = np.isfinite(space.low).any() or np.isfinite(space.high).any()
     vector, (momentum, square, mobility, moved) = start, (space.array(np.zeros(space.start.size)) for _ in range(4))
     earlier_noise = heat.noise(space) if heat else None
@@ -70,7 +70,7 @@ def run_stage(space: Space, rate: float, count: int, iterations: int, heat: Heat
         momentum += (1 - _MOMENTUM) * gradient
         vector = vector - unit * mobility * momentum
         if bounded:
-            inside = within_bounds(space, vector, low, high, reflects)
+            inside = within_bounds(space, vector, low, high, reflects if heat else None)
             momentum = xp.where((inside != vector) & (reflects > 0), -momentum, momentum) if heat else momentum
             vector = inside
         moved += (vector - start) * (2 * n / (iterations * (iterations + 1)))

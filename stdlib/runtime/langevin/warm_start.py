@@ -20,32 +20,57 @@ from .search import Search, changed
 from .space import Space
 from .units import refresh
 
+KINK_WIDTHS = "kink widths"
+_KINK_SHARES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5)  # of the typical distance from a kink, within which it is rounded off
 _PATHS, _MOST_PATHS = 512, 1 << 18
 _ROUND, _LONGEST_ROUND, _ROUND_WITHOUT_NOISE = 30, 240, 1000  # iterations, after which units are found again
 _EXACT = 1e-10  # the relative gain at which a search without noise stops
-_KICKS = (1.0, 3.0, 0.3, 3.0)  # in units: restarts that leave a saddle, a plateau or a shallow minimum
+_KICKS = (
+    1.0,
+    3.0,
+    0.3,
+    3.0,
+    1.0,
+    3.0,
+    10.0,
+    1.0,
+)  # in units: restarts that leave a saddle, a plateau or a shallow minimum
 _SHARE, _SHARE_OF_KICKS = 1 / 3, 0.03  # of the budget
 _WAVES = 4
 
 
 def solve_without_noise(search: Search) -> None:
-    def descend(branch: Search) -> None:
-        resting = False
-        while not resting and branch.used() < 1:
-            refresh(branch)
-            point = _round(branch, branch.fresh(1), _ROUND_WITHOUT_NOISE, 1)[-1]
-            found = branch.compare(point, 1)
-            if found.gain > 0:
-                branch.accept(point, found)
-            resting = found.gain <= 1e4 * _exact_tolerance(branch, branch.value)
-            branch.converged = found.gain <= 10 * branch.tolerance()
-
-    descend(search)
-    for kick in _KICKS:
-        _restart(search, kick, descend, 1 / 4)
+    _descend_without_noise(search)
+    elsewhere = [_restart(search, kick, _descend_without_noise, 1 / 4) for kick in _KICKS[:2]]
+    for kick in _KICKS[2:] if any(elsewhere) else ():
+        _restart(search, kick, _descend_without_noise, 1 / 4)
     while search.planned and search.used() < 1:
-        _restart(search, 1.0, descend, 1)
-        _round(search, search.fresh(1), 1, 1)
+        _restart(search, 1.0, _descend_without_noise, 1)
+
+
+def _descend_without_noise(search: Search) -> None:
+    kinks = [f"kink {number}" for number in range(search.run.facts["kinks"])]
+    if kinks:
+        refresh(search)
+        nearby = [changed(search.point, _kicked(search, size)).outputs(search.fresh(1)) for size in (0, 0.3)]
+        distances = np.nan_to_num([[outputs[name][0] for name in kinks] for outputs in nearby], posinf=0).max(axis=0)
+        start = search.point
+        for share in _KINK_SHARES:
+            search.point = changed(search.point, {KINK_WIDTHS: share * distances})
+            if search.used() < 1:
+                search.point = _round(search, search.fresh(1), _ROUND_WITHOUT_NOISE, 1, 1e-4 * share)[-1]
+        rounded, search.point = changed(search.point, {KINK_WIDTHS: 0 * distances}), start
+        if (found := search.compare(rounded, 1)).gain > 0:
+            search.accept(rounded, found)
+    resting = False
+    while not resting and search.used() < 1:
+        refresh(search)
+        point = _round(search, search.fresh(1), _ROUND_WITHOUT_NOISE, 1)[-1]
+        found = search.compare(point, 1)
+        if found.gain > 0:
+            search.accept(point, found)
+        resting = found.gain <= (search.tolerance() / 100 if kinks else 1e4 * _exact_tolerance(search, search.value))
+        search.converged = found.gain <= 10 * search.tolerance()
 
 
 def warm_start(search: Search, until: float = _SHARE) -> None:
@@ -89,14 +114,16 @@ def solve_learn_values(search: Search) -> None:
             search.accept(point, found)
         search.converged = found.gain < 2 * found.stderr + 10 * search.tolerance()
         if found.gain < 2 * found.stderr + search.tolerance():
-            quiet += 3 if abs(found.gain) + found.stderr < search.tolerance() / 4 else bool(given or count == _MOST_PATHS)
+            quiet += (
+                3 if abs(found.gain) + found.stderr < search.tolerance() / 4 else bool(given or count == _MOST_PATHS)
+            )
             count = given or min(4 * count, _MOST_PATHS)
 
 
-def _restart(search: Search, kick: float, descend: Callable[[Search], None], until: float) -> None:
-    """Descends from a point some way off, and keeps the end if it is better."""
+def _restart(search: Search, kick: float, descend: Callable[[Search], None], until: float) -> bool:
+    """Descends from a point some way off, and keeps the end if it is better. Returns whether it ended elsewhere."""
     if search.used() >= until:
-        return
+        return False
     incumbent = search.saved()
     search.point = changed(search.point, _kicked(search, kick))
     search.measure()
@@ -109,6 +136,7 @@ def _restart(search: Search, kick: float, descend: Callable[[Search], None], unt
         search.restore(challenger)
         search.gain = incumbent.gain
         search.accept(challenger.point, found)
+    return abs(found.gain) > 3 * found.stderr + search.tolerance()
 
 
 def _kicked(search: Search, size: float) -> Values:
@@ -126,12 +154,12 @@ def _kicked(search: Search, size: float) -> Values:
     return buffers
 
 
-def _exact_tolerance(search: Search, value: float) -> float:
+def _exact_tolerance(search: Search, value: float, exactness: float = _EXACT) -> float:
     rounding = 1e-15 * abs(value) + 1e-30 * abs(search.first_value)
-    return _EXACT * min(abs(value), abs(search.first_value - value)) + rounding
+    return exactness * min(abs(value), abs(search.first_value - value)) + rounding
 
 
-def _round(search: Search, paths: Paths, iterations: int, until: float) -> list[Rollouts]:
+def _round(search: Search, paths: Paths, iterations: int, until: float, exactness: float = _EXACT) -> list[Rollouts]:
     """Some of the points that L-BFGS passes, ending with its last."""
     space, last = Space(search), len(search.history) + iterations
     to_numpy, scale = search.run.device.to_numpy, search.moderate_change()
@@ -143,7 +171,7 @@ def _round(search: Search, paths: Paths, iterations: int, until: float) -> list[
 
     def tolerance(value: float) -> float:
         random = search.run.facts["random"]
-        return (search.tolerance() / 30 if random else _exact_tolerance(search, value * scale)) / scale
+        return (search.tolerance() / 30 if random else _exact_tolerance(search, value * scale, exactness)) / scale
 
     box = (space.low - space.start) / space.unit, (space.high - space.start) / space.unit
     passed = minimise(function, box, tolerance, lambda: len(search.history) < last and search.used() < until)
