@@ -54,7 +54,9 @@ class _Printer:
         kernel = self.kernel
         integers = [f"{self.name(name)} = sizes[{name!r}]" for name in kernel.integers()]
         lines = [f'"""{kernel.summary}"""', *integers]
-        lines += [f"{self.name(each)} = inputs[{each.name!r}]" for each in kernel.inputs()]
+        for each in kernel.inputs():
+            shape = self._shape(each.shape) if each.level == Level.PATH else tuple_text(self._sizes(each.shape))
+            lines.append(f"{self.name(each)} = xp.shaped(inputs[{each.name!r}], {shape})")
         lines += [f"{self.name(each)} = results[{each.name!r}]" for each in (*kernel.outputs, *kernel.sums)]
         lines += [f"{self.name(each)} = xp.empty({self._shape(each.shape)})" for each in self._memory]
         for cell in self._cells:

@@ -42,11 +42,12 @@ class Plain(TensorDevice):
         sums = {name: xp.zeros(sized(shape, sizes)) for name, shape in signature.sums.items()}
         kept, widest = (max(1, count) * xp.dtype.itemsize for count in kernel.memory(sizes))
         most = min(max(_TENSOR_BYTES // widest, _FEWEST_PATHS), _MOST_PATHS, max(1, _KEPT_BYTES // (kept + 8 * widest)))
+        own = {name: self.on_paths(inputs[name], precision, paths.count) for name in signature.path_inputs}
         chunks = -(-paths.count // most)
         with torch.inference_mode():
             for n in range(chunks):
                 begin, end = paths.count * n // chunks, paths.count * (n + 1) // chunks
-                read = {**inputs, **{name: inputs[name][..., begin:end] for name in signature.path_inputs}}
+                read = {**inputs, **{name: each[..., begin:end] for name, each in own.items()}}
                 written = sums | {name: output[..., begin:end] for name, output in outputs.items()}
                 chunk = Chunk(replace(paths, count=end - begin, first=paths.first + begin), xp.dtype)
                 kernel.run(xp, read, written, sizes, chunk)

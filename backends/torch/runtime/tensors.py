@@ -26,6 +26,13 @@ class TensorDevice:
         moved = values.detach().to(self.device, self._ops[precision].dtype, non_blocking=self.device.type == "cuda")
         return moved.contiguous()
 
+    def on_paths(self, values: Tensor, precision: str, count: int) -> Tensor:
+        """An input with exactly one column a path. Like other back ends, it repeats the last if there are too few."""
+        array = self.array(values, precision)
+        if array.shape[-1] == count:
+            return array
+        return array.index_select(-1, self.ops(precision).arange(count).clamp_(max=array.shape[-1] - 1))
+
     def to_numpy(self, values: Any) -> np.ndarray:
         if isinstance(values, torch.Tensor):
             if values.is_complex():

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 Tensor = Any
@@ -15,7 +17,7 @@ class Ops:
     absolute, sqrt, floor = torch.abs, torch.sqrt, torch.floor
     exp, log, log1p, erf, sigmoid = torch.exp, torch.log, torch.log1p, torch.erf, torch.sigmoid
     sin, cos, tan, atan = torch.sin, torch.cos, torch.tan, torch.atan
-    sinh, cosh, tanh = torch.sinh, torch.cosh, torch.tanh
+    sinh, cosh = torch.sinh, torch.cosh
     permute, concatenate, stack = torch.permute, torch.concatenate, torch.stack
     copy, add_product = torch.clone, torch.addcmul
 
@@ -39,6 +41,11 @@ class Ops:
     def empty(self, shape: int | Sequence[int]) -> Tensor:
         return torch.empty(shape, dtype=self.dtype, device=self.device)
 
+    def shaped(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
+        """An input as fused kernels see it, which is by its elements alone. A placeholder may have too few."""
+        size = math.prod(shape)
+        return x if x.shape == shape or x.numel() < size else x.reshape(-1)[:size].view(shape)
+
     def arange(self, count: int) -> Tensor:
         return torch.arange(count, device=self.device)
 
@@ -56,6 +63,14 @@ class Ops:
 
     def atan2(self, a: Any, b: Any) -> Tensor:
         return torch.atan2(self._tensor(a), self._tensor(b))
+
+    def tanh(self, x: Tensor) -> Tensor:
+        if not x.is_cpu:
+            return torch.tanh(x)
+        # Networks spend most of their time here, and torch's own is up to ten times slower on some processors.
+        result = torch.empty_like(x)
+        np.tanh(x.numpy(), out=result.numpy())
+        return result
 
     def softplus(self, x: Tensor) -> Tensor:
         return torch.logaddexp(x, self.real(0))
