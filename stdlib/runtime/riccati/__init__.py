@@ -1,0 +1,173 @@
+"""The driver of riccati."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..errors import SolveError, located
+from ..options import Rule
+from ..queries import Query
+from ..result import Estimate, Result
+from ..rollouts import Rollouts
+from ..run import Run
+from .matrices import Matrices
+from .policy import Endless, Policy, square_root
+from .recursions import Feedback, Unbounded, advance, follow, improve
+
+OPTIONS: dict[str, Rule] = {}
+_REPORT_BUDGET = 2e10  # arithmetic operations
+_MOST_SHOWN_STEPS, _MOST_SETTLING_STEPS = 2000, 10**6
+
+
+def solve(run: Run) -> Result:
+    matrices = Matrices(replace(run, callback=None))
+    result = Result("riccati", run.seed, maximise=run.facts["sign"] < 0)
+    return _finite(matrices, result) if run.facts["finite"] else _endless(matrices, result)
+
+
+def _finite(matrices: Matrices, result: Result) -> Result:
+    run, feedbacks = matrices.run, []
+    best = plain = idle = matrices.terminal
+    for step in reversed(range(run.steps)):
+        stage = matrices.stage(step)
+        try:
+            best, feedback = improve(stage, best)
+        except Unbounded:
+            raise _unbounded(run, f" at t = {step * run.dt:g}") from None
+        if not np.abs(best).max() < 1e280:
+            hint = "a state that no control reaches grows too fast; shorten the horizon or check the dynamics"
+            raise SolveError(located(run.facts["horizon"], f"the cost overflows from t = {step * run.dt:g}", hint))
+        plain = follow(stage, plain, feedback) if stage.heat else best
+        idle = follow(stage, idle, _idle(matrices))
+        feedbacks.append(feedback)
+    feedbacks.reverse()
+    policy = Policy(matrices, feedbacks)
+    rollouts = policy.rollouts(run)
+
+    def final_moments() -> np.ndarray:
+        found = matrices.initial_moments
+        for step, feedback in enumerate(feedbacks):
+            found = advance(matrices.stage(step), found, feedback)
+        return found
+
+    reports, paths = _reports(matrices, final_moments if matrices.starts is None else None, lambda: rollouts)
+    return replace(
+        result,
+        paths=paths,
+        value=_at_start(matrices, plain),
+        objective=_at_start(matrices, best),
+        baseline=_at_start(matrices, idle) if np.isfinite(idle).all() else None,
+        reports=reports,
+        policy=policy,
+        simulate=rollouts.simulate,
+    )
+
+
+def _endless(matrices: Matrices, result: Result) -> Result:
+    from . import stationary  # scipy is slow to import, and a finite horizon needs none of it
+
+    run, stage = matrices.run, matrices.stage(0)
+    dt = run.dt if run.facts["stepped"] else 1.0
+    try:
+        best = stationary.optimal(stage)
+        plain = stationary.evaluate(stage, best.feedback) if stage.heat else best
+    except Unbounded:
+        raise _unbounded(run, "") from None
+    except stationary.Unstable:
+        message = "the system is not stabilisable: under every policy, a state that the cost depends on fails to settle"
+        hint = "let a control reach that state, lessen the noise that multiplies it, discount more, or end the horizon"
+        raise SolveError(located(run.facts["horizon"], message, hint)) from None
+
+    def estimate(found: stationary.Stationary) -> Estimate:
+        average = found.average
+        return _at_start(matrices, found.value) if average is None else Estimate(run.facts["sign"] * average / dt, 0.0)
+
+    with contextlib.suppress(stationary.Unstable):
+        result = replace(result, baseline=estimate(stationary.evaluate(stage, _idle(matrices))))
+    policy, rates = Policy(matrices, [best.feedback]), stationary.rates(stage, best.feedback)
+    step = 0.01 / (np.abs(rates).max() or 1) if stage.instant else 1.0
+    settling = 1 / (step * min(-rates.real[rates.real < 0], default=0.1))
+    endless = Endless(policy, run, int(np.clip(5 * settling, 20, _MOST_SHOWN_STEPS)), step if stage.instant else dt)
+    try:
+        moments = stationary.moments(stage, best.feedback) if run.facts["reports"] else matrices.initial_moments
+    except stationary.Unstable:
+        message = "a report is a mean under the stationary law, and the best policy leaves the states without one"
+        raise SolveError(located(run.facts["reports"][0][2], message, "remove the report")) from None
+
+    def settled() -> Rollouts:
+        if (steps := math.ceil(12 * settling)) > _MOST_SETTLING_STEPS:
+            message = "the states settle too slowly to simulate a report that is not quadratic"
+            raise SolveError(located(run.facts["horizon"], message, "remove it, or give a longer step"))
+        return endless.rollouts(steps)
+
+    reports, paths = _reports(matrices, lambda: moments, settled)
+    warnings = [f"reports that are not quadratic were simulated with a step of {step:.3g}"] * bool(
+        paths and stage.instant
+    )
+    h, grad_h = _value_functions(matrices, run.facts["sign"] * best.value)
+    result = replace(result, paths=paths, value=estimate(plain), objective=estimate(best), reports=reports)
+    return replace(result, warnings=warnings, policy=policy, simulate=endless.simulate, h=h, grad_h=grad_h)
+
+
+def _idle(matrices: Matrices) -> Feedback:
+    return Feedback(np.zeros((matrices.actions, 1 + matrices.states)), np.zeros((matrices.actions, matrices.actions)))
+
+
+def _unbounded(run: Run, when: str) -> SolveError:
+    what = "cost is unbounded below" if run.facts["sign"] > 0 else "reward is unbounded above"
+    message = f"the {what}: a large enough action{when} gains without limit"
+    return SolveError(located(run.facts["costs"][0], message, "check the signs, or charge more for the controls"))
+
+
+def _at_start(matrices: Matrices, value: np.ndarray) -> Estimate:
+    mean, starts = matrices.run.facts["sign"] * float(np.sum(value * matrices.initial_moments)) + 0.0, matrices.starts
+    return Estimate(mean, 0.0 if starts is None else float((starts @ value * starts).sum(1).std() / len(starts) ** 0.5))
+
+
+def _value_functions(matrices: Matrices, value: np.ndarray) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
+    def lifted(x: Any) -> tuple[Query, np.ndarray]:
+        query = Query.of(matrices.run, 0, x)
+        return query, np.insert(query.states - matrices.centre[:, None], 0, 1, axis=0)
+
+    def h(x: Any) -> Any:
+        query, points = lifted(x)
+        return query.answer((value @ points * points).sum(axis=0))
+
+    def grad_h(x: Any) -> Any:
+        query, points = lifted(x)
+        return query.answer(2 * value[1:] @ points)
+
+    return h, grad_h
+
+
+def _reports(
+    matrices: Matrices, moments: Callable[[], np.ndarray] | None, rollouts: Callable[[], Rollouts]
+) -> tuple[dict[str, Estimate] | None, int | None]:
+    """Quadratic reports exactly, from the state's moments, and the others by simulation; and the paths that took."""
+    run, paths = matrices.run, None
+    exact = run.facts["quadratic reports"] if moments else []
+    reports: dict[str, Estimate] = {}
+    if len(exact) < len(run.facts["reports"]):
+
+        def target(name: str, estimate: Estimate) -> Any:
+            return math.inf if name.removeprefix("report ") in ("path cost", *exact) else 1e-3 * np.abs(estimate.mean)
+
+        precision = run.options.get("precision", "float64")
+        _, reports, paths = rollouts().estimates(run.options.get("paths"), precision, _REPORT_BUDGET, target)
+    if moments and exact:
+        found = moments()
+        mean = found[1:, :1]
+        # These points share the state's mean and covariance, so a quadratic has the same mean over them.
+        offsets = square_root(found[1:, 1:] - mean @ mean.T) * matrices.states**0.5
+        points = matrices.centre[:, None] + mean + np.concatenate([offsets, -offsets], axis=1)
+        values = matrices.at("reports", run.steps if run.facts["finite"] else 0, points)
+        for name in exact:
+            value = values[name].mean(axis=-1)
+            reports[name] = Estimate(value, np.zeros_like(value)) if value.ndim else Estimate(float(value), 0.0)
+    return reports or None, paths
