@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from ctlc.stdlib.runtime.errors import Place, SpecError, located
 
 _WIDEST_EXCERPT = 100
+_LEAST_LIKENESS = 0.7  # below it, short names match by chance
 
 
 @dataclass(frozen=True)
@@ -53,5 +54,6 @@ def _width(text: str) -> int:
 
 def suggestion(name: str, known: Iterable[str], otherwise: str) -> str:
     """A hint that offers the nearest known name."""
-    near = difflib.get_close_matches(name, list(known), n=1)
-    return f"did you mean {near[0]}?" if near else otherwise
+    by_case = {each.casefold(): each for each in known}
+    near = difflib.get_close_matches(name.casefold(), by_case, n=1, cutoff=_LEAST_LIKENESS)
+    return f"did you mean {by_case[near[0]]}?" if near else otherwise

@@ -12,6 +12,7 @@ from lark import Token as LarkToken
 
 from ctlc.dsl import syntax
 from ctlc.dsl.errors import Span, suggestion
+from ctlc.dsl.habits import hint_at
 from ctlc.dsl.syntax import Expression, Name, Statement
 from ctlc.dsl.tokens import FORMS, VALUE_ENDS, Token, mark, statements, tokenize
 
@@ -79,11 +80,11 @@ def _unexpected(tokens: list[Token], n: int, statement: bool) -> Exception:
     if statement and n <= 1 and first.type.lower() not in FORMS:
         if first.value.startswith("d") and n < len(tokens) and tokens[n].type == "LSQB":
             return tokens[n].span.error("dynamics are written for a whole state", "write dx = [first, second] dt")
-        hint = suggestion(first.value.lower(), FORMS, f"a line is `dx = ...` or starts with one of: {', '.join(FORMS)}")
-        return first.span.error(f"a statement cannot start with {first.value}", hint)
+        hint = suggestion(first.value, FORMS, f"a line is `dx = ...` or starts with one of: {', '.join(FORMS)}")
+        return first.span.error(f"a statement cannot start with {first.value or 'text'}", hint_at(first.span, hint))
     hint = f"write {FORMS.get(first.value, 'dx = A dt + B dW')}" if statement else "write a number or an expression"
     if n == len(tokens):
-        return previous.span.error(f"something is missing after {previous.value}", hint)
+        return previous.span.error(f"something is missing after {previous.value}", hint_at(previous.span, hint))
     token = tokens[n + 1] if tokens[n].type == "ADJACENT" else tokens[n]
     if token.value in _RESERVED and previous.type not in VALUE_ENDS:
         hint = f"{token.value} is a reserved word, and needs a value before it"
@@ -93,7 +94,7 @@ def _unexpected(tokens: list[Token], n: int, statement: bool) -> Exception:
         hint = "compare with ==, and write one statement a line"
     elif any(each.type == "IF" for each in tokens[:n]) and not any(each.type == "ELSE" for each in tokens):
         hint = "write a if test else b"
-    return token.span.error(f"unexpected {token.value}", hint)
+    return token.span.error(f"unexpected {token.value}", hint_at(token.span, hint))
 
 
 def _in_expression(before: list[Token], statement: bool) -> bool:
@@ -255,7 +256,7 @@ class _Builder(Transformer):
     def attribute(self, array: Expression, name: Name) -> Expression:
         if name.text != "T":
             hint = f"only .T may follow a value; a function is called as {name.text}(x)"
-            raise name.span.error(f"there is no attribute {name.text}", hint)
+            raise name.span.error(f"there is no attribute {name.text}", hint_at(name.span, hint))
         return syntax.Transposed(_between(array, name), array)
 
     def group(self, opener: Token, inner: Expression, closer: Token) -> Expression:

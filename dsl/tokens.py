@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from lark import Lark, UnexpectedCharacters
 
 from ctlc.dsl.errors import Span
+from ctlc.dsl.habits import hint_at
 from ctlc.dsl.syntax import ADJACENT
 
 # The words that start a statement, and how each is written.
@@ -25,7 +26,7 @@ FORMS = {
     "next": "next x = EXPR",
     "horizon": "horizon T, horizon T steps K, horizon inf, or horizon inf step h",
     "discount": "discount rate r, or discount factor a",
-    "cost": "cost running = EXPR, or cost terminal = EXPR",
+    "cost": "cost running = EXPR, cost terminal = EXPR, or cost at TIMES = EXPR",
     "reward": "reward running = EXPR, or reward terminal = EXPR",
     "report": "report NAME = EXPR",
     "learn": "learn k[n] = EXPR, with an optional `in [low, high]`",
@@ -108,7 +109,7 @@ def _spelling(kind: str, text: str, span: Span) -> str:
 def _stray(span: Span) -> Exception:
     character = span.text[span.column]
     hint = _CHARACTER_HINTS.get(character, "remove it; a comment starts with #")
-    return span.error(f"the character {character!r} cannot stand here", hint)
+    return span.error(f"the character {character!r} cannot stand here", hint_at(span, hint))
 
 
 def statements(tokens: list[Token]) -> Iterator[list[Token]]:

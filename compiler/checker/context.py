@@ -159,6 +159,15 @@ class Context:
             return None
         return evaluate(array, {buffer: self._data[buffer] for buffer in read})
 
+    def as_written(self, array: Array) -> np.ndarray | None:
+        """The value of an array in params, when none is overridden. None if it needs more than arithmetic."""
+        values: dict[Buffer | str, np.ndarray] = {}
+        for param in self._params_behind(set(buffers_read(array.nodes))):
+            if param.function:
+                return None
+            values[param.buffer] = evaluate(param.value, values) if isinstance(param.value, Array) else param.value
+        return evaluate(array, values)
+
     def require(self, holds: Array, message: str, span: Span, hint: str = "change the value") -> None:
         """Demands that every element be 1: now if it is known, and before each run if params and time decide it."""
         for node in dict.fromkeys(holds.nodes):
@@ -186,10 +195,12 @@ class Context:
 
     def needed_params(self) -> list[Param]:
         """The declared params and the hidden ones in use, each after those that it reads."""
-        needed = self.used_buffers()
+        return self._params_behind(self.used_buffers() | {param.buffer for param in self._params if param.settable})
+
+    def _params_behind(self, needed: set[Buffer]) -> list[Param]:
         kept = []
         for param in reversed(self._params):
-            if param.settable or param.buffer in needed:
+            if param.buffer in needed:
                 kept.append(param)
                 needed.update(buffers_read(param.value.nodes) if isinstance(param.value, Array) else ())
         return kept[::-1]

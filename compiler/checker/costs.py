@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from ctlc.compiler import arrays
+from ctlc.compiler.arrays import Array
 from ctlc.compiler.checker import shapes
+from ctlc.compiler.checker.context import Context
 from ctlc.compiler.checker.definitions import place_of
 from ctlc.compiler.checker.expressions import Evaluator
+from ctlc.compiler.checker.timing import is_on_grid, nearest_step
 from ctlc.compiler.checker.usage import OF_OUTCOME, OF_STEP, Use, scalar_for, value_for
-from ctlc.compiler.graph import Axis, Node, load, position
-from ctlc.compiler.operations import add, apply, div, sub
+from ctlc.compiler.graph import Axis, load, position
+from ctlc.compiler.operations import add, apply, div
 from ctlc.compiler.problem import DT, Problem, TimedCost
 from ctlc.dsl import syntax
-
-_OFF_GRID = 1e-6  # in steps
+from ctlc.dsl.errors import Span
 
 
 def add_costs(problem: Problem, evaluator: Evaluator, lines: Sequence[syntax.Cost]) -> None:
@@ -47,20 +50,38 @@ def _timed(problem: Problem, evaluator: Evaluator, line: syntax.Cost, use: Use) 
         message = f"the times must be a number or a vector, but these have {shapes.describe(times.shape)}"
         raise span.error(message, "flatten the times and the values with reshape(..., -1)")
     exact = arrays.flatten([times]).map(lambda time: div(time, load(DT)) if problem.continuous else time)
-    steps = exact.map(lambda node: apply("floor", add(node, 0.5)))
-
-    def within(step: Node) -> Node:
-        return apply("and", apply("le", 0, step), apply("le", step, last))
-
-    def on_grid(a: Node, b: Node) -> Node:
-        return apply("le", apply("abs", sub(a, b)), _OFF_GRID)
-
-    context.require_that(within, [steps], "every time must lie between 0 and the horizon", span)
+    steps = exact.map(nearest_step)
+    within = steps.map(lambda step: shapes.as_number(apply("and", apply("le", 0, step), apply("le", step, last))))
+    on_grid = exact.map(lambda step: shapes.as_number(is_on_grid(step)))
     grid = "a multiple of the time step, horizon / steps" if problem.continuous else "a whole number"
-    context.require_that(on_grid, [exact, steps], f"every time must lie on the time grid: {grid}", span)
+    for holds, rule in ((within, "lie between 0 and the horizon"), (on_grid, f"lie on the time grid: {grid}")):
+        _name_failing_time(problem, context, times, holds, rule, span)
+        context.require(holds, f"every time must {rule}", span)
     values = value_for(evaluator, line.value, use, step=steps.at(position(Axis("time", steps.size))))
     if arrays.common_shape(values.shape, steps.shape) != steps.shape:
         counted = "is one time" if steps.size == 1 else f"are {steps.size} times"
         message = f"there {counted}, but this has {shapes.describe(values.shape)}"
         raise line.value.span.error(message, "give one value for each time, or a scalar for all of them")
     return TimedCost(steps, arrays.broadcast(values, steps.shape), line.span)
+
+
+def _name_failing_time(problem: Problem, context: Context, times: Array, holds: Array, rule: str, span: Span) -> None:
+    """Tests the spec's own params now, while the time at fault can be named. A run tests those that it is given."""
+    assert problem.steps
+    assert problem.dt
+    step = arrays.scalar(problem.dt)
+    parts = (times, step, arrays.scalar(problem.steps), holds)
+    written, dt, count, passed = (context.as_written(arrays.substitute(each, {DT: step})) for each in parts)
+    if (
+        written is None
+        or dt is None
+        or count is None
+        or passed is None
+        or passed.all()
+        or not 0 < dt * count < math.inf
+    ):
+        return
+    first = int(passed.argmin())
+    where = f" (element {first})" if written.shape else ""
+    hint = f"the horizon is {dt * count:g}, in {count:g} steps of {dt:g}"
+    raise span.error(f"the time {written.flat[first]:.10g}{where} must {rule}", hint)

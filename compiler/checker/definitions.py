@@ -100,6 +100,8 @@ class Definitions:
                 )
             elif each.kind == "noise":
                 hint = f"use {differential} in a dx line; for its value, add a state B with dB = {differential}"
+                if name.startswith("d") and name[1:].isidentifier():
+                    hint = f"declare it as `noise {name[1:]}`, whose differential is {name}"
                 misuses[name] = (f"the Brownian motion {name} is not a value", hint)
 
     def _check_function(self, function: syntax.Function) -> None:

@@ -50,7 +50,7 @@ def law(evaluator: Evaluator, expression: syntax.Expression, scope: Scope | None
         raise expression.span.error("gibbs(U) cannot be drawn from", "it stands alone after the ~ of a reference line")
     if not isinstance(expression, syntax.Call) or name not in _LAWS:
         forms = {each: f"{each}({', '.join(parameters)})" for each, (parameters, _) in _LAWS.items()}
-        hint = suggestion(name.lower(), forms, f"the distributions are {', '.join(forms)}")
+        hint = suggestion(name, forms, f"the distributions are {', '.join(forms)}")
         raise expression.span.error("this is not a distribution", f"write {forms[name]}" if name in forms else hint)
     parameters, make = _LAWS[name]
     return make(Arguments(evaluator, expression, scope or {}, parameters))

@@ -16,6 +16,7 @@ from ctlc.compiler.operations import add, real, sub
 from ctlc.compiler.problem import DT, STEP, Domain, Draw, Motion, Problem, State
 from ctlc.dsl import syntax
 from ctlc.dsl.errors import suggestion
+from ctlc.dsl.habits import hint_at
 
 _INITIAL = Use("an initial value", ("param", "learn", "state"))
 _DYNAMICS = Use("the dynamics", OF_STEP)
@@ -35,7 +36,7 @@ def lines_by_state(definitions: Definitions, equations: Iterable[syntax.Equation
                 otherwise = f"declare `state {name} = ...`; {otherwise}"
             hint = suggestion(text, [f"d{state}" for state in states], otherwise)
             hint = f"write `d{text} = ...` or `next {text} = ...`" if text in states else hint
-            raise line.name.span.error(f"{text} is not the differential of a state", hint)
+            raise line.name.span.error(f"{text} is not the differential of a state", hint_at(line.name.span, hint))
         if (earlier := lines.setdefault(name, line)) is not line:
             message = f"the state {name} already has its dynamics, on {place_of(earlier.span, line.span)}"
             raise line.name.span.error(message, "put all its terms in one line")

@@ -20,10 +20,12 @@ from ctlc.compiler.graph import Axis, Node, position, whole
 from ctlc.compiler.operations import apply, neg, where
 from ctlc.dsl import syntax
 from ctlc.dsl.errors import Span, suggestion
+from ctlc.dsl.habits import hint_at
 from ctlc.stdlib.runtime.errors import SpecError
 
 Scope = Mapping[str, Array]  # the local names: arguments, loop variables and differentials
 
+_NUMBERS = {"pi": math.pi, "π": math.pi, "inf": math.inf}
 _LARGEST_WHOLE = 2**53
 _ARITHMETIC = {
     **{"+": "add", "-": "sub", "*": "mul", "/": "div", "//": "floordiv", "%": "mod", "^": "pow"},
@@ -33,6 +35,8 @@ _COMPARISONS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">": "lt", ">=": 
 _OTHER_SPELLINGS = {
     **{"ln": "log(x)", "arctan": "atan(x)", "arctan2": "atan2(y, x)", "pow": "a^b", "power": "a^b"},
     **{"maximum": "max(a, b)", "minimum": "min(a, b)", "where": "a if test else b", "transpose": "A.T"},
+    **{"arcsin": "asin(x)", "arccos": "acos(x)", "var": "E((x - E(x))^2)", "std": "sqrt(E((x - E(x))^2))"},
+    **dict.fromkeys(("rand", "randn", "random"), "`noise N ~ DIST` for a fresh draw each step, and use N"),
 }
 
 
@@ -43,7 +47,7 @@ class _NeedsUnrolling(SpecError):
 class Evaluator:
     def __init__(self, context: Context) -> None:
         self.context = context
-        self.values: dict[str, Array] = {"pi": arrays.scalar(math.pi), "inf": arrays.scalar(math.inf)}
+        self.values: dict[str, Array] = {name: arrays.scalar(number) for name, number in _NUMBERS.items()}
         self.functions: dict[str, syntax.Function] = {}
         self.declared: set[str] = set()  # also those names that have no value yet
         self.misuses: dict[str, tuple[str, str]] = {}  # the message and hint for a name that is not a value
@@ -93,9 +97,13 @@ class Evaluator:
         if text in self.functions or text in functions.BUILTINS:
             return name.span.error(f"{text} is a function, and no value has that name", f"call it: {text}(...)")
         otherwise = f"declare it, as in `param {text} = 1`"
+        known = [*scope, *sorted(self.declared), *self.values]
         if self.linearity and text.startswith("d") and text[1:].isidentifier():
             otherwise += f"; a differential needs its `noise {text[1:]}` or `state {text[1:]}`"
-        hint = suggestion(text, [*scope, *sorted(self.declared), *self.values], otherwise)
+        if self.linearity and text.endswith("dt") and text[:-2] in known:
+            hint = f"put a space before the differential: {text[:-2]} dt"
+        else:
+            hint = suggestion(text, known, hint_at(name.span, otherwise))
         return name.span.error(f"{text} is not declared", hint)
 
     def check_callable(self, call: syntax.Call, scope: Scope | frozenset[str]) -> None:
@@ -105,7 +113,8 @@ class Evaluator:
         if name in functions.UNSUPPORTED:
             raise unsupported(call.span, f"{name}(...)")
         if name in scope or name in self.declared:
-            raise call.span.error(f"{name} is a value, not a function", f"a product needs its *; an index is {name}[i]")
+            hint = hint_at(call.span, f"a product needs its *; an index is {name}[i]")
+            raise call.span.error(f"{name} is a value, not a function", hint)
         if name in distributions.NAMES:
             hint = f"draw from it with `noise N ~ {name}(...)` or `state x ~ {name}(...)`"
             raise call.span.error(f"{name} is a distribution, not a value", hint)
@@ -198,7 +207,7 @@ class Evaluator:
             if self.linearity and Form.LINEAR in self.linearity.forms(value):
                 return self.value(operand, scope)
         hint = "a product needs its *, except before a differential in a dx line; the items of a list need commas"
-        raise first.span.error("an operator is missing before this", hint)
+        raise first.span.error("an operator is missing before this", hint_at(first.span, hint))
 
     def _comparison(self, comparison: syntax.Comparison, scope: Scope) -> Array:
         result, left = arrays.scalar(1), self.value(comparison.operands[0], scope)

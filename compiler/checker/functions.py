@@ -12,7 +12,7 @@ from ctlc.compiler.checker import averages, data, families, linear_algebra, shap
 from ctlc.compiler.checker.arguments import Arguments
 from ctlc.compiler.checker.shapes import describe
 from ctlc.compiler.graph import ONE, ZERO, Node
-from ctlc.compiler.operations import add, apply, clip, div, mul, real, sub, where
+from ctlc.compiler.operations import add, apply, clip, div, mul, neg, real, sub, where
 
 Builtin = Callable[[Arguments], Array]
 BUILTINS: dict[str, tuple[list[str], Builtin]] = {}
@@ -31,10 +31,25 @@ def _elementwise(name: str, parameters: str, function: Callable[..., Node]) -> N
     _builtin(name, parameters)(lambda call: shapes.combine(call.span, function, *(call[p] for p in parameters.split())))
 
 
+def _round(x: Node) -> Node:
+    """Halves go to the even neighbour, as in numpy."""
+    below = apply("floor", x)
+    rest = sub(x, below)
+    return add(below, where(apply("eq", rest, 0.5), apply("mod", below, 2), where(apply("lt", 0.5, rest), 1, 0)))
+
+
+def _other_leg(x: Node) -> Node:
+    return apply("sqrt", mul(sub(1, x), add(1, x)))
+
+
 for _name in operations.FUNCTIONS.keys() - {"pow", "min", "max"}:
     _elementwise(_name, "y x" if _name == "atan2" else "x", functools.partial(apply, _name))
 _elementwise("sign", "x", operations.sign)
 _elementwise("relu", "x", lambda x: apply("max", x, 0))
+_elementwise("ceil", "x", lambda x: neg(apply("floor", neg(x))))
+_elementwise("round", "x", _round)
+_elementwise("asin", "x", lambda x: apply("atan2", x, _other_leg(x)))
+_elementwise("acos", "x", lambda x: apply("atan2", _other_leg(x), x))
 _elementwise("clip", "x low high", clip)
 _builtin("avg", "f")(averages.avg)
 _builtin("E", "f")(averages.expectation)

@@ -46,11 +46,10 @@ def fit(value: Array, shape: Shape, span: Span, name: str) -> Array:
 
 def check_fit(given: Shape, shape: Shape, span: Span, name: str) -> None:
     if arrays.common_shape(given, shape) != shape:
-        declared = f"{name}[{', '.join(map(str, given))}]"
-        raise span.error(
-            f"{name} {'has' if shape else 'is'} {describe(shape)}, but this has {describe(given)}",
-            f"give a scalar or a value of the same shape, or declare {declared}",
-        )
+        hint = f"give a scalar or a value of the same shape, or declare {name}[{', '.join(map(str, given))}]"
+        if len(given) == 2 and shape == given[:1] and given[1] != 1:
+            hint = "a product with * or a space is elementwise; a matrix times a vector is A @ x, or S @ dW"
+        raise span.error(f"{name} {'has' if shape else 'is'} {describe(shape)}, but this has {describe(given)}", hint)
 
 
 def single(value: Array, span: Span, what: str) -> Node:

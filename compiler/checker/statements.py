@@ -52,7 +52,8 @@ def build_problem(statements: Statements, top: Span, context: Context, consts: M
         raise top.error("the spec has no horizon", hint)
 
     steps, dt = timing.steps_and_dt(definitions, horizon, continuous)
-    discount, rate = timing.discount(definitions, _only(statements, syntax.Discount, "discount"), continuous)
+    discounting = _only(statements, syntax.Discount, "discount")
+    discount, rate = timing.discount(definitions, discounting, continuous, endless=steps is None)
     problem = Problem(top.file, continuous, steps, dt, horizon.span, discount, False, ZERO, ZERO, rate)
     differentials = Differentials(definitions, continuous)
     problem.step_draws = definitions.step_draws

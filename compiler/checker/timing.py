@@ -14,16 +14,26 @@ from ctlc.compiler.checker.limits import MOST_STEPS
 from ctlc.compiler.checker.shapes import is_positive
 from ctlc.compiler.checker.usage import Use, scalar_for
 from ctlc.compiler.graph import ONE, Buffer, Level, Node, const, load
-from ctlc.compiler.operations import apply, div, is_finite, mul, neg
+from ctlc.compiler.operations import add, apply, div, is_finite, mul, neg, sub
 from ctlc.compiler.problem import DT, Param
 from ctlc.dsl import syntax
 from ctlc.dsl.errors import Span
 
 DEFAULT_STEPS = 100
+_OFF_GRID = 1e-6  # in steps
+
+
+def nearest_step(steps: Node) -> Node:
+    return apply("floor", add(steps, 0.5))
+
+
+def is_on_grid(steps: Node) -> Node:
+    """Whether a number of steps is whole but for rounding, as 0.3 / 0.1 is."""
+    return apply("le", apply("abs", sub(steps, nearest_step(steps))), _OFF_GRID)
 
 
 def _is_count(node: Node) -> Node:
-    tests = [apply("le", 1, node), apply("le", node, MOST_STEPS), apply("eq", apply("floor", node), node)]
+    tests = [apply("le", 1, nearest_step(node)), apply("le", node, MOST_STEPS), is_on_grid(node)]
     return functools.reduce(functools.partial(apply, "and"), tests)
 
 
@@ -62,12 +72,14 @@ def steps_and_dt(definitions: Definitions, line: syntax.Horizon, continuous: boo
     if line.step and not endless:
         raise line.step.span.error("a finite horizon takes a number of steps", "write `horizon T steps K`")
     if not continuous:
-        return None if endless else _run_time(definitions, length, "horizon", _COUNT, line.length.span), ONE
+        if endless:
+            return None, ONE
+        return nearest_step(_run_time(definitions, length, "horizon", _COUNT, line.length.span)), ONE
     if endless:
         return None, _run_time(definitions, number(line.step), "step", _STEP, line.step.span) if line.step else None
     length = _run_time(definitions, length, "horizon", _LENGTH, line.length.span)
     count, span = (number(line.steps), line.steps.span) if line.steps else (const(DEFAULT_STEPS), line.span)
-    steps = _run_time(definitions, count, "steps", _COUNT, span)
+    steps = nearest_step(_run_time(definitions, count, "steps", _COUNT, span))
     return steps, div(length, steps)
 
 
@@ -82,7 +94,9 @@ def not_negative(definitions: Definitions, expression: syntax.Expression, what: 
     return value
 
 
-def discount(definitions: Definitions, line: syntax.Discount | None, continuous: bool) -> tuple[Node, Node | None]:
+def discount(
+    definitions: Definitions, line: syntax.Discount | None, continuous: bool, endless: bool
+) -> tuple[Node, Node | None]:
     """The factor for one step, and the rate if one is given."""
     if line is None:
         return ONE, None
@@ -91,5 +105,17 @@ def discount(definitions: Definitions, line: syntax.Discount | None, continuous:
     if not continuous and line.kind == "rate":
         raise line.span.error("discrete time is discounted by a factor each step", "write `discount factor a`")
     definitions.context.owner = "discount"
-    value = not_negative(definitions, line.value, f"the discount {line.kind}")
+    what, span = f"the discount {line.kind}", line.value.span
+    value = scalar_for(definitions.evaluator, line.value, Use(what))
+
+    def require(test: Callable[[Node], Node], wanted: str) -> None:
+        definitions.context.require_that(test, [arrays.scalar(value)], f"{what} must be {wanted}", span)
+
+    require(is_finite, "finite")
+    if endless:
+        require(lambda node: apply("le", 0, node), "at least 0 on an infinite horizon")
+    if endless and not continuous:
+        require(lambda node: apply("le", node, 1), "at most 1 on an infinite horizon")
+    elif not continuous:
+        require(is_positive, "positive")
     return (apply("exp", mul(neg(value), load(DT))), value) if continuous else (value, None)
