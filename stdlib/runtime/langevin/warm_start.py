@@ -84,7 +84,7 @@ def warm_start(search: Search, until: float = _SHARE) -> None:
             refresh(branch)
             points = _round(branch, branch.fresh(count), length, until)
             # Where noise outweighs signal, later iterates only fit the fixed paths better.
-            checked = branch.compare_all(points, given or 4 * _PATHS)
+            checked = branch.compare_all(points, min(given or _MOST_PATHS, 4 * _PATHS))
             point, found = max(zip(points, checked, strict=True), key=lambda pair: pair[1].gain - 3 * pair[1].stderr)
             if found.gain > 3 * found.stderr:
                 branch.accept(point, found)
