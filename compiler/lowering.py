@@ -88,6 +88,8 @@ class _Lowering:
             nests: dict[tuple[Axis, ...] | None, list[Task]] = {(): []}
             for task in stage:
                 nests.setdefault(task.nest, []).append(task)
+            if stage is self._schedule.stages[-1]:  # its loops still read the variables that it overwrites
+                nests[()] = nests.pop(())
             for nest, tasks in nests.items():
                 if nest is None:
                     for task in tasks:
@@ -228,9 +230,8 @@ class _Lowering:
         self._depths[value] = 1 + max((self._depths.get(arg, 0) for arg in value.args), default=0)
         label = self._kernel.labels.get(node)
         wanted = label or node in self._schedule.named or self._depths[value] > _DEEPEST_EXPRESSION
-        if (wanted and value.op != "local" and (node.kind != "int" or not node.axes)) or (
-            node.op == "copy" and not node.axes
-        ):
+        kept = node.op == "copy" and node not in self._schedule.stored
+        if kept or (wanted and value.op != "local" and (node.kind != "int" or not node.axes)):
             variable = self._local(label or ("new" if node.op == "copy" else "v"), node)
             scope.body.append(Assign(variable, value))
             value = variable

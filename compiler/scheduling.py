@@ -7,7 +7,7 @@ in the nest of its own axes, and is stored only if another nest needs it.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from ctlc.compiler.graph import REDUCTIONS, Axis, Buffer, Level, Node, Part, intern, walk
@@ -90,6 +90,19 @@ def schedule(effects: Iterable[Effect], last: Iterable[Effect], sums: Collection
     return planner.finish(final)
 
 
+def _reads_in_place(task: Task, overwritten: Mapping[Buffer, list[Part]]) -> bool:
+    """Whether a task may join the loops that overwrite: it reads their elements only in the turn that writes them."""
+    assert isinstance(task.work, Node)
+    reads = walk(task.work.args, lambda node: not is_recomputed(node))
+    return all(
+        part.over == task.nest
+        and all(a is b or not a.axes + b.axes for a, b in zip(node.args, part.indices, strict=True))
+        for node in reads
+        if node.op == "load" and node.axes
+        for part in overwritten.get(node.data, ())
+    )
+
+
 class _Planner:
     def __init__(self, sums: Collection[Buffer], dense: bool) -> None:
         self._sums, self._dense = sums, dense
@@ -152,9 +165,14 @@ class _Planner:
         for task in final:
             task.stage = end
         readers: dict[Task, list[tuple[Task, int]]] = defaultdict(list)
+        overwritten: dict[Buffer, list[Part]] = defaultdict(list)
+        for effect in (task.work for task in final if isinstance(task.work, Effect)):
+            overwritten[effect.buffer].append(effect.part)
         for task in reversed(tasks):
             if task.is_elementwise and task.nest:  # as late as possible, to land in the loop that uses it
                 task.stage = min(reader.stage - lag for reader, lag in readers[task])
+                if task.stage == end and not _reads_in_place(task, overwritten):
+                    task.stage -= 1
             for needed, lag in task.needs:
                 readers[needed].append((task, lag))
         values = {task.work: task for task in tasks if isinstance(task.work, Node) and task.is_elementwise}
@@ -166,6 +184,6 @@ class _Planner:
         named = {node for node, count in self._uses.items() if count > 1 and node.op not in ("const", "integer")}
         named |= {node for node, task in values.items() if any(r.nest != task.nest for r, _ in readers[task])}
         stages: list[list[Task]] = [[] for _ in range(end + 1)]
-        for task in tasks:
+        for task in sorted(tasks, key=set(final).__contains__):  # a loop reads an element before it overwrites it
             stages[task.stage].append(task)
         return Schedule(stages, stored, named)
