@@ -1,0 +1,97 @@
+"""The driver of filter."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import SolveError, SpecError, located
+from ..options import Rule, one_of, whole
+from ..result import Estimate, Result
+from ..run import Run
+from .choice import REPLICAS, Choice
+from .gain import Galerkin, covariance
+from .tracks import over_replicas
+from .world import World, columns, pieces
+
+
+def _increments(value: Any) -> np.ndarray:
+    try:
+        array = np.array(value.detach().cpu().numpy() if hasattr(value, "detach") else value)
+    except ValueError:
+        array = np.array(None)
+    if array.dtype.kind not in "fiu" or array.ndim not in (1, 2) or not np.isfinite(array).all():
+        raise ValueError("the increments dZ, all finite: a number or a row of numbers for each step")
+    return array.astype(float)
+
+
+_PARTICLES = whole(64, 1 << 24)
+OPTIONS: dict[str, Rule] = {
+    "particles": _PARTICLES,
+    "paths": _PARTICLES,
+    "observations": _increments,
+    "method": one_of("auto", "feedback", "weighted"),
+}
+
+
+@dataclass(frozen=True, repr=False)
+class FilterResult(Result):
+    mean_stderr: np.ndarray | None = None
+    covariance_stderr: np.ndarray | None = None
+    method: str | None = None  # "feedback" or "weighted"
+
+
+def solve(run: Run) -> Result:
+    world = World(run)
+    particles = run.options.get("particles") or run.options.get("paths") or REPLICAS * max(1024, 32 * world.size)
+    choice = Choice(world, particles)
+    method, track = choice.track(run.options.get("method", "auto"))
+    unused = run.facts["basis"] and f"{run.facts['basis']}: filter chooses its own basis, and ignores this one"
+    values = world.call("reports", track.cloud, world.steps)
+    reports = {name: _report(name, place, values[name].mean(axis=-1)) for name, _, place in run.facts["reports"]}
+    kept = track.cloud[..., : -(-particles // len(track.cloud))]
+    return FilterResult(
+        "filter",
+        run.seed,
+        paths=len(track.cloud) * track.cloud.shape[-1],
+        reports=reports or None,
+        particles={name: each[None] for name, _, each in pieces(run.facts["states"], kept)},
+        mean=track.mean,
+        covariance=track.covariance,
+        truth=world.truth,
+        observations=world.increments,
+        warnings=[text for text in (*choice.warnings, track.misfit(), unused) if text],
+        gain=functools.partial(_gain, world, columns(track.cloud)[None], choice.constant),
+        mean_stderr=track.mean_stderr,
+        covariance_stderr=track.covariance_stderr,
+        method=method,
+    )
+
+
+def _report(name: str, place: Any, means: np.ndarray) -> Estimate:
+    if not np.isfinite(means).all():
+        raise SolveError(located(place, f"the report {name} is not finite under the posterior"))
+    found = over_replicas(means)
+    return found if means.ndim > 1 else Estimate(float(found.mean), float(found.stderr))
+
+
+def _gain(world: World, cloud: np.ndarray, constant: bool, x: Any) -> Any:
+    """The gain on dZ at the horizon: (d,) at a point, (d, m) for m > 1 observations, and one for each row of (n, d)."""
+    states, size = world.run.device.to_numpy(x), world.size
+    if states.ndim > 2 or (states.shape or (1,))[-1] != size:
+        raise SpecError(f"the gain takes states of shape ({size},) or (n, {size}), not {states.shape}")
+    points = states.reshape(1, -1, size).mT
+    with np.errstate(all="ignore"):
+        sensed = world.sensor(cloud, world.steps)
+        if constant:
+            gains = np.repeat(covariance(cloud, sensed), points.shape[-1], axis=0)
+        else:
+            basis = Galerkin(cloud)
+            fields = [basis.whitening.inverse @ basis.gradient(each[None], points) for each in sensed[0]]
+            gains = np.concatenate(fields).T
+    gains = world.per_increment(gains)
+    gains = gains[..., 0] if gains.shape[-1] == 1 else gains
+    return world.run.device.like(gains if states.ndim == 2 else gains[0], x)
