@@ -60,6 +60,7 @@ def plan(problem: Problem, target: Target) -> Plan:
     facts = {key: value for key, value in rollout_facts(loop).items() if key in ("states", "reports")}
     facts |= {
         "observations": [(each.name, each.motion.drift.shape, each.span.located) for each in problem.observations],
+        "size": vector.size,
         "sensor draws": noise.size,
         "linear": _is_linear_gaussian(problem, [initial, following, sensor], vector),
         "basis": problem.basis.span.located[0] if problem.basis else None,

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import SolveError, SpecError, located
+from ..chains import chain_mean, states_argument
+from ..errors import SolveError, located
 from ..options import Rule, one_of, whole
 from ..result import Estimate, Result
 from ..run import Run
 from .choice import REPLICAS, Choice
 from .gain import Galerkin, covariance
-from .tracks import over_replicas
 from .world import World, columns, pieces
 
 
@@ -28,6 +28,7 @@ def _increments(value: Any) -> np.ndarray:
     return array.astype(float)
 
 
+_GAIN_PARTICLES = 8192  # of each replica
 _PARTICLES = whole(64, 1 << 24)
 OPTIONS: dict[str, Rule] = {
     "particles": _PARTICLES,
@@ -64,7 +65,9 @@ def solve(run: Run) -> Result:
         truth=world.truth,
         observations=world.increments,
         warnings=[text for text in (*choice.warnings, track.misfit(), unused) if text],
-        gain=functools.partial(_gain, world, columns(track.cloud)[None], choice.constant),
+        gain=functools.partial(
+            _gain, world, columns((choice.check or track).cloud[..., :_GAIN_PARTICLES])[None], choice.constant
+        ),
         mean_stderr=track.mean_stderr,
         covariance_stderr=track.covariance_stderr,
         method=method,
@@ -74,24 +77,21 @@ def solve(run: Run) -> Result:
 def _report(name: str, place: Any, means: np.ndarray) -> Estimate:
     if not np.isfinite(means).all():
         raise SolveError(located(place, f"the report {name} is not finite under the posterior"))
-    found = over_replicas(means)
-    return found if means.ndim > 1 else Estimate(float(found.mean), float(found.stderr))
+    return chain_mean(np.moveaxis(means, 0, -1))
 
 
 def _gain(world: World, cloud: np.ndarray, constant: bool, x: Any) -> Any:
     """The gain on dZ at the horizon: (d,) at a point, (d, m) for m > 1 observations, and one for each row of (n, d)."""
-    states, size = world.run.device.to_numpy(x), world.size
-    if states.ndim > 2 or (states.shape or (1,))[-1] != size:
-        raise SpecError(f"the gain takes states of shape ({size},) or (n, {size}), not {states.shape}")
-    points = states.reshape(1, -1, size).mT
+    states, batch = states_argument(world.run, x, "the gain")
+    points = states[None]
     with np.errstate(all="ignore"):
         sensed = world.sensor(cloud, world.steps)
         if constant:
             gains = np.repeat(covariance(cloud, sensed), points.shape[-1], axis=0)
         else:
-            basis = Galerkin(cloud)
+            basis = Galerkin(cloud, fine=True)
             fields = [basis.whitening.inverse @ basis.gradient(each[None], points) for each in sensed[0]]
             gains = np.concatenate(fields).T
     gains = world.per_increment(gains)
     gains = gains[..., 0] if gains.shape[-1] == 1 else gains
-    return world.run.device.like(gains if states.ndim == 2 else gains[0], x)
+    return world.run.device.like(gains if batch else gains[0], x)

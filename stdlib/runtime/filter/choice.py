@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import SolveError, located
 from .feedback import Feedback, Lost
-from .gain import MOST_STATES
+from .gain import MOST_STATES, galerkin_work
 from .tracks import Track
 from .weighted import weighted_filter
 from .world import World
@@ -19,6 +19,8 @@ REPLICAS = 8
 _SMALLEST_REPLICA = 256
 _GROWTH, _FIRST_CHECK = 4, 1 << 14
 _BUDGET, _MOST_NUMBERS = 3e8, 1 << 22  # of a weighted filter: numbers over all steps, and at once
+_LAST_RESORT = 5  # times the budget, where the weights are healthy but the answer is too noisy
+_GALERKIN_BUDGET = 4e8  # in `galerkin_work`, over all substeps
 _AIM, _SOUND, _USABLE = 0.03, 0.1, 0.2
 _FEWEST_EFFECTIVE = 30
 _MOST_NONLINEARITY = 0.15
@@ -32,6 +34,7 @@ class Choice:
         self._replicas = int(np.clip(particles // max(_SMALLEST_REPLICA, 8 * world.size), 2, REPLICAS))
         self.constant = world.run.facts["linear"] or world.size > MOST_STATES  # whether the best gain is constant
         self.warnings: list[str] = []
+        self.check: Track | None = None  # of a weighted filter that was sound at all times
 
     def track(self, method: str) -> tuple[str, Track]:
         """The method that was used, and its track."""
@@ -61,17 +64,17 @@ class Choice:
         if sound.all():
             # Feedback must be as close as independent draws from the posterior would be.
             allowed = 4 / np.sqrt(self._particles) + noise
-            track = _within(self._feedback(self.constant), check, allowed)
+            self.check, track = check, self._within(self._feedback(self.constant), check, allowed)
             return ("feedback", track) if track else ("weighted", check)
         if noise.max() <= _USABLE and collapsed.mean() <= 0.02:
             return "weighted", check
         for constant in dict.fromkeys([self.constant, True]):
             feedback = self._feedback(constant)
-            track = _within(feedback, check, np.where(sound, _USABLE + 2 * noise, np.inf))
+            track = self._within(feedback, check, np.where(sound, _USABLE + 2 * noise, np.inf))
             if track and track.noise().max() <= _USABLE and feedback.nonlinearity <= _MOST_NONLINEARITY:
                 self.warnings.append(
-                    f"weights collapse on this problem, so the approximate gain could be checked at only "
-                    f"{sound[1:].mean():.0%} of the times; at the others the standard errors leave out its error"
+                    f"weights collapse on this problem at {1 - sound[1:].mean():.0%} of the times; there nothing "
+                    "checks the approximate gain, and the standard errors leave out its error"
                 )
                 return "feedback", track
         time = sound.argmin() * self._world.run.dt
@@ -83,25 +86,32 @@ class Choice:
         world, particles = self._world, _GROWTH * self._particles
         numbers = world.size + world.readings.shape[1] + 1
         most = max(self._particles, min(_BUDGET / world.steps, _MOST_NUMBERS) / numbers)
+        last_resort = int(min(_LAST_RESORT * most, _MOST_NUMBERS / numbers))
         particles = int(np.clip(particles, _FIRST_CHECK, max(most, _FIRST_CHECK)))
         while True:
             check = weighted_filter(world, REPLICAS, particles // REPLICAS)
-            shortfall = max((check.noise().max() / _AIM) ** 2, _FEWEST_EFFECTIVE / check.effective.min())
-            if shortfall <= 1 or 2 * particles > most:
+            noise, fewest = check.noise().max(), check.effective.min()
+            shortfall = max((noise / _AIM) ** 2, _FEWEST_EFFECTIVE / fewest)
+            if shortfall > 1 and 2 * particles <= most:
+                particles = int(min(most, particles * max(_GROWTH, 2 * shortfall)))
+            elif noise > _USABLE and fewest >= _FEWEST_EFFECTIVE and 2 * particles <= last_resort:
+                particles = last_resort
+            else:
                 return check
-            particles = int(min(most, particles * max(_GROWTH, 2 * shortfall)))
 
-
-def _within(feedback: Feedback, check: Track, allowed: np.ndarray) -> Track | None:
-    """The feedback filter's track if it stays near the check. Its errors are then at least its distances from it."""
-    try:
-        track = feedback.track(lambda so_far, step: not check.distance(so_far, step) > allowed[step])
-    except _FAILURES:
-        return None
-    compared = np.isfinite(allowed)
-    for errors, gaps in (
-        (track.mean_stderr, track.mean - check.mean),
-        (track.covariance_stderr, track.covariance - check.covariance),
-    ):
-        errors[compared] = np.maximum(errors, np.abs(gaps))[compared]
-    return track
+    def _within(self, feedback: Feedback, check: Track, allowed: np.ndarray) -> Track | None:
+        """The feedback filter's track if it stays near the check. Its errors are at least its distances from it."""
+        most = np.inf if feedback.constant else _GALERKIN_BUDGET / galerkin_work(self._world.size, self._particles)
+        if most < self._world.steps:
+            return None
+        try:
+            track = feedback.track(lambda so_far, step: not check.distance(so_far, step) > allowed[step], most)
+        except _FAILURES:
+            return None
+        compared = np.isfinite(allowed)
+        for errors, gaps in (
+            (track.mean_stderr, track.mean - check.mean),
+            (track.covariance_stderr, track.covariance - check.covariance),
+        ):
+            errors[compared] = np.maximum(errors, np.abs(gaps))[compared]
+        return track

@@ -24,7 +24,7 @@ class Feedback:
     """An observation acts in substeps. Each takes on a share of its log-likelihood, and finds the gain afresh."""
 
     def __init__(self, world: World, replicas: int, count: int, constant: bool) -> None:
-        self._world, self._shape, self._constant = world, (replicas, count), constant
+        self._world, self._shape, self.constant = world, (replicas, count), constant
         self._information, self._unexplained = 0.0, 0.0
 
     @property
@@ -32,20 +32,21 @@ class Feedback:
         """The share of the observations' signal that the constant gain has missed, as not linear in the states."""
         return self._unexplained / self._information if self._information else 0.0
 
-    def track(self, still_right: Callable[[Track, int], bool] = lambda *_: True) -> Track:
-        world, spare = self._world, _SUBSTEPS_TO_SPARE
+    def track(self, still_right: Callable[[Track, int], bool] = lambda *_: True, most: float = np.inf) -> Track:
+        """Raises `Lost` after `most` substeps, or at the first time at which the track is not `still_right`."""
+        world, used = self._world, 0
         track, cloud = Track(world.steps, world.size), world.start(*self._shape, FEEDBACK)
-        substep = self._constant_substep if self._constant else self._galerkin_substep
+        substep = self._constant_substep if self.constant else self._galerkin_substep
         track.record(0, cloud)
         for step in range(world.steps):
-            left, spare = 1.0, spare + _SUBSTEPS_A_STEP
+            left = 1.0
             while left:
                 sensed = world.require_sensed(world.sensor(cloud, step), step)
                 if left == 1:
                     track.note_innovation(step, sensed, world.readings[step])
                 cloud, share = substep(cloud, sensed, step, left)
-                cloud, left, spare = world.call("bounded", cloud, step)["states"], left - share, spare - 1
-                if spare < 0 or not share > 0:
+                cloud, left, used = world.call("bounded", cloud, step)["states"], left - share, used + 1
+                if used > min(most, _SUBSTEPS_TO_SPARE + _SUBSTEPS_A_STEP * step) or not share > 0:
                     raise Lost
             cloud = world.advance(cloud, step, FEEDBACK)
             track.record(step + 1, cloud)

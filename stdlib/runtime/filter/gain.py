@@ -14,6 +14,7 @@ _RIDGE = 1e-3
 _FLAT = 1e-10  # an eigenvalue of the correlation matrix below which the cloud has no extent
 _ROUNDING = 1e-12  # a spread below this share of a state's size is rounding error
 _GRIDS = {1: (9, 2.0), 2: (5, 2.0), 3: (3, 1.3)}  # by states: the bumps along an axis, and the centre of the outermost
+_FINE_GRIDS = {1: (19, 3.0), 2: (7, 2.4), 3: (4, 1.8)}  # for the gain that is reported, from all particles together
 MOST_STATES = max(_GRIDS)
 _FEATURES = np.float32  # ample for whitened coordinates, and much faster
 
@@ -28,10 +29,16 @@ def covariance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def constant_update(cloud: np.ndarray, sensed: np.ndarray, reading: np.ndarray) -> np.ndarray:
     """Feedback with a linear h, integrated exactly over the step. It is Bayes' rule for a linear Gaussian model."""
-    variances, axes = np.linalg.eigh(covariance(sensed, sensed))
-    cross, spread = covariance(cloud, sensed) @ axes, 1 + np.maximum(variances, 0)[:, None]
-    surprise = axes.mT @ (reading - sensed.mean(axis=-1, keepdims=True))
-    return cloud + (cross / spread) @ surprise - (cross / (spread + np.sqrt(spread))) @ axes.mT @ centred(sensed)
+    offsets, others = centred(sensed), cloud.shape[-1] - 1
+    variances, axes = np.linalg.eigh(offsets @ offsets.mT / others)
+    cross, spread = centred(cloud) @ offsets.mT @ axes / others, 1 + np.maximum(variances, 0)[:, None]
+    shift = (cross / spread) @ axes.mT @ (reading - sensed.mean(axis=-1, keepdims=True))
+    return cloud + shift - (cross / (spread + np.sqrt(spread))) @ axes.mT @ offsets
+
+
+def galerkin_work(size: int, particles: int) -> int:
+    """The numbers in the gradients of all features at all particles."""
+    return (_GRIDS[size][0] ** size + size * (size + 3) // 2) * size * particles
 
 
 class Whitening:
@@ -53,16 +60,16 @@ class Whitening:
 class Galerkin:
     """Poisson's equation on linear terms, quadratic terms and a grid of Gaussian bumps."""
 
-    def __init__(self, cloud: np.ndarray) -> None:
+    def __init__(self, cloud: np.ndarray, fine: bool = False) -> None:
         self.whitening, (_, size, count) = Whitening(cloud), cloud.shape
-        bumps, reach = _GRIDS[size]
+        bumps, reach = (_FINE_GRIDS if fine else _GRIDS)[size]
         line = np.linspace(-reach, reach, bumps, dtype=_FEATURES)
         self._centres = np.array(list(itertools.product(line, repeat=size)))[..., None]
         self._sharpness = (line[1] - line[0]) ** -2
         self._values, self._slopes = self._features(cloud)
         gram = (self._slopes @ self._slopes.mT).astype(float) / count
         is_bump = np.arange(gram.shape[1]) >= gram.shape[1] - len(self._centres)
-        self._gram = gram + np.diag(np.where(is_bump, _RIDGE, _RIDGE / 100))
+        self._gram = gram + np.diag(np.where(is_bump, _RIDGE, _RIDGE / 100) / (10 if fine else 1))
 
     def gradient(self, source: np.ndarray, points: np.ndarray | None = None) -> np.ndarray:
         """The whitened gain for `source`, which has a value for each particle: at the particles, or at `points`."""

@@ -4,12 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..result import Estimate
-
-
-def over_replicas(values: np.ndarray) -> Estimate:
-    mean, count = values.mean(axis=0), len(values)
-    return Estimate(mean, np.sqrt(np.square(values - mean).sum(axis=0) / np.float64(count * (count - 1))))
+from ..chains import chain_mean
 
 
 class Track:
@@ -29,7 +24,7 @@ class Track:
         means = offsets.mean(axis=-1, keepdims=True) if weights is None else offsets @ weights[..., None]
         offsets -= means.mean(axis=0)
         weighted = offsets / cloud.shape[-1] if weights is None else offsets * weights[:, None]
-        mean, covariance = over_replicas(means[..., 0]), over_replicas(weighted @ offsets.mT)
+        mean, covariance = chain_mean(means[..., 0].T), chain_mean((weighted @ offsets.mT).T)
         self.mean[step], self.mean_stderr[step] = origin[0, :, 0] + mean.mean, mean.stderr
         self.covariance[step], self.covariance_stderr[step] = covariance.mean, covariance.stderr
 

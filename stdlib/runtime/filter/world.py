@@ -27,7 +27,7 @@ class World:
     def __init__(self, run: Run) -> None:
         self.run, self.steps = run, run.steps
         self.place: Place = run.facts["observations"][0][2]
-        self.size = sum(math.prod(shape) for _, shape, _ in run.facts["states"])
+        self.size = run.facts["size"]
         self._precision = run.options.get("precision", "float64")
         self._whiteners = np.array([self._whitener(step) for step in range(self.steps)])
         self.truth: np.ndarray | None = None
