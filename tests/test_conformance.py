@@ -8,7 +8,6 @@ from launches import GALLERY, recorded, sample, spec_kernels
 
 pytestmark = pytest.mark.torch
 UNWRITTEN = -(2.0**100)
-OVERWRITES_EARLY = pytest.mark.xfail(reason="the lowering reads long locals after a block has overwritten some")
 TOLERANCES = {"float64": 1e-11, "float32": 3e-5}
 
 
@@ -33,7 +32,7 @@ def assert_agree(found, expected, tolerance, elementwise=False):
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)
-@pytest.mark.parametrize("name", [pytest.param(n, marks=[OVERWRITES_EARLY] * (n == "moves")) for n in SAMPLES])
+@pytest.mark.parametrize("name", SAMPLES)
 def test_kernel_programs(name, precision, open_device):
     (reference, launch), (module, _) = sample(name, "numba"), sample(name, "torch")
     found = launch.on(open_device(module), precision)

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 from launches import sample
-from samples import DECAY, decay_mean
+from samples import DECAY, decay_mean, output_of
 
 import ctlc
 
@@ -88,6 +88,17 @@ def test_chunks_do_not_change_the_result(name, monkeypatch):
     monkeypatch.setattr(plain, "_MOST_PATHS", 100)
     for key, values in launch.on(module.open_device(None)).items():
         np.testing.assert_allclose(values, whole[key], rtol=1e-11, atol=1e-13)
+
+
+def test_threads_change_no_bit_and_are_left_as_the_caller_set_them():
+    script = f"""
+import concurrent.futures, sys, ctlc, torch
+torch.set_num_threads(int(sys.argv[1]))
+print(ctlc.compile(source={PARTICLES!r}, backend="torch").solve(paths=20000, iterations=1).particles["a"].tobytes())
+print(torch.get_num_threads(), concurrent.futures.ThreadPoolExecutor().submit(torch.get_num_threads).result())
+"""
+    (one, _), (three, threads) = (output_of("-c", script, count).splitlines() for count in (1, 3))
+    assert one == three and threads == "3 3"
 
 
 def test_outer_products_are_never_formed():

@@ -7,6 +7,8 @@ give four uniforms, or four normals: r cos(2 pi u(w1)) and r sin(2 pi u(w1)) wit
 from __future__ import annotations
 
 import math
+import threading
+from concurrent.futures import CancelledError
 from typing import Any
 
 import torch
@@ -44,16 +46,18 @@ def _uniform(word: Tensor, scale: float = 1.0) -> Tensor:
 
 
 class Chunk:
-    """The paths that a kernel runs together."""
+    """The paths that a kernel runs together. It stops at its next draw once it is `abandoned`, as by Ctrl-C."""
 
-    def __init__(self, paths: Paths, dtype: torch.dtype) -> None:
-        self.count, self._paths, self._dtype = paths.count, paths, dtype
+    def __init__(self, paths: Paths, dtype: torch.dtype, abandoned: threading.Event) -> None:
+        self.count, self._paths, self._dtype, self._abandoned = paths.count, paths, dtype, abandoned
 
     def stream(self, law: str, stream: int, shape: tuple[int, ...], stride: int, stepped: bool) -> Stream:
         return Stream(self, law, stream, shape, stride, stepped)
 
     def numbers(self, law: str, stream: int, first_block: int, blocks: int) -> Tensor:
         """Four rows for each block, and a column for each path."""
+        if self._abandoned.is_set():
+            raise CancelledError
         paths = self._paths
         path = torch.arange(paths.first, paths.first + paths.count, device="cpu") & _LOW
         numbers = torch.empty((blocks, 4, self.count), dtype=self._dtype, device="cpu")
