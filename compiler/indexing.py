@@ -18,12 +18,24 @@ def reduce(op: str, body: Node, axis: Axis) -> Node:
     if op == "sum" and body.op == "mul":
         # Regrouped as matrix times vector, the form that back ends contract fast.
         factors = _factors(body, axis)
+        for n, factor in enumerate(factors):
+            if axis in (pair := _diagonal_axes(factor)):  # only one term of the sum is not zero
+                other, terms = position((pair - {axis}).pop()), [*factors[:n], factor.args[1], *factors[n + 1 :]]
+                return product(gather(term, {axis: other}) for term in terms)
         outside = [factor for factor in factors if axis not in factor.axes]
         vectors = [factor for factor in factors if factor.axes == (axis,)]
         matrices = [factor for factor in factors if axis in factor.axes and len(factor.axes) > 1]
         body = mul(product(matrices), product(vectors))
     rest = [each for each in body.axes if each != axis]
     return mul(product(outside), intern(op, (body,), axis, axes=rest, level=extent(axis.size).level))
+
+
+def _diagonal_axes(node: Node) -> set[Axis]:
+    """The two axes of a diagonal matrix, such as diag(x) or eye(n), and none for any other node."""
+    if node.op != "where" or node.args[2] is not ZERO or node.args[0].op != "eq":
+        return set()
+    axes = {side.args[0].data for side in node.args[0].args if side.op == "real" and side.args[0].op == "axis"}
+    return axes if len(axes) == 2 and len({axis.size for axis in axes}) == 1 else set()
 
 
 def _factors(node: Node, axis: Axis) -> list[Node]:
@@ -51,7 +63,7 @@ def gather(body: Node, indices: Mapping[Axis, Node]) -> Node:
         return body
     if body.op == "axis":
         return moved[body.data]
-    if body.op in ("load", "real") or body.kind != "real":
+    if body.op in ("load", "real") or body.kind != "real" or _diagonal_axes(body):
         return rebuild(body, [gather(arg, moved) for arg in body.args])
     if body.op == "gather":
         inner = {axis: gather(index, moved) for axis, index in zip(body.data, body.args[1:], strict=True)}
