@@ -27,7 +27,16 @@ ON_ARRAYS = [
     *("min(x)", "max(A)", "max(A, axis = 0)", "min(B, axis = 1)"),
     *("softmax(x)", "softmax(B, axis = 0)", "logsumexp(900 * x)", "logsumexp(A, axis = 1)"),
     *("x @ y", "A @ x", "x @ A", "A.T @ B", "x @ A @ y", "dot(x, y)", "dot(A, x)", "outer(x, y)", "trace(A)"),
-    *("diag(A)", "diag(x)", "eye(n) @ x", "zeros(n) + s", "ones(2, n) @ x", "range(n) * s", "range(n, 0, -1) * x"),
+    *(
+        "diag(A)",
+        "diag(x)",
+        "eye(n) @ x",
+        "diag(x) @ A @ diag(z)",
+        "zeros(n) + s",
+        "ones(2, n) @ x",
+        "range(n) * s",
+        "range(n, 0, -1) * x",
+    ),
     *("cross(x[:3], y[:3])", "reshape(B, 2, -1)", "reshape(A, n * n)", "concat(x, s, y)", "concat(A, B, axis = 1)"),
     *("interp(x, [-1, 0, 2], [3, 1, 4])", "interp([s, -9, 99], range(n) - 1, y)"),
 ]

@@ -12,6 +12,7 @@ from numpy_reference import reference
 import ctlc
 from ctlc.build import generate_algorithm
 from ctlc.compiler.checker import check_source
+from ctlc.compiler.graph import walk
 from ctlc.compiler.target import find_target
 
 GROWTH = """
@@ -81,6 +82,29 @@ def test_continuous_time_against_a_loop_in_numpy(backend):
     np.testing.assert_allclose(paths.cost, reward + np.exp(0.35) * (lagged + 0.7))
 
 
+@pytest.mark.parametrize("precision", ["float64", "float32"])
+def test_rounding_does_not_tip_a_test_of_time(precision):
+    """Step 49 of these has t = 0.9999999999999999."""
+    terms = {
+        "t >= 1": 49 * 5,
+        "t - 3 > 0": 49 * 3 - 1,
+        "t <= 5": 49 * 5 + 1,
+        "t == 1 or t % 2 == 0": 4,
+        "ceil(t) != t // 1": 48 * 6,
+        "hourly[floor(t)]": 49 * 15,
+        "floor(t) <= 0": 49,
+        "range(294)[49 * t]": 293 * 147,
+    }
+    source = f"param hourly = range(6)\nstate x[8] = 0\nhorizon 6 steps 294\nnext x = x + [{', '.join(terms)}]\n"
+    result = ctlc.compile(source=source + "state y = 0\ndy = 0 dt\nreport x = x").solve(precision=precision)
+    assert result.reports["x"].mean.tolist() == list(terms.values())
+
+
+def test_a_product_with_a_diagonal_matrix_takes_one_loop():
+    problem = check_source("state S[500] = 1\nnoise W[500]\nhorizon 1\ndS = diag(0.2 * S) @ dW + S @ eye(500) dt")
+    assert max(len(node.axes) for node in walk(problem.states[0].next.nodes)) == 1
+
+
 def test_discrete_time_moves_all_states_at_once(backend):
     source = """
         param price = [1, 3, 2, 5]
@@ -136,9 +160,30 @@ def test_a_path_that_fails_names_the_state_and_the_time():
 
 
 def test_names_of_python_and_of_generated_code_are_free(backend):
-    names = (
-        "lambda None class np xp scratch tile range exp where seed step steps paths values i v nan _ σ sigma 中".split()
-    )
+    names = [
+        "lambda",
+        "None",
+        "class",
+        "np",
+        "xp",
+        "scratch",
+        "tile",
+        "range",
+        "exp",
+        "where",
+        "seed",
+        "step",
+        "steps",
+        "paths",
+        "values",
+        "i",
+        "v",
+        "nan",
+        "_",
+        "σ",
+        "sigma",
+        "中",
+    ]
     kinds = ["state", "param", "let"]
     lines = ["horizon 2 steps 1", "state clock = 1", "dclock = 0 dt"]
     for number, name in enumerate(names):

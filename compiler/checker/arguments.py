@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ctlc.compiler.arrays import Array
+from ctlc.compiler.checker.context import Context
 from ctlc.dsl import syntax
 from ctlc.dsl.errors import Span, suggestion
 
@@ -25,7 +26,8 @@ class Arguments:
     """
 
     def __init__(self, evaluator: Evaluator, call: syntax.Call, scope: Scope, parameters: Sequence[str]) -> None:
-        self.evaluator, self.context, self.scope = evaluator, evaluator.context, scope
+        self.evaluator, self.scope = evaluator, scope
+        self.context: Context = evaluator.context
         self.function, self.span = call.function, call.span
         usage = f"write {call.function}({', '.join(parameters)})"
         names = [each.rstrip("?=") for each in parameters if not each.endswith("...")]

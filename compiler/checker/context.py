@@ -14,6 +14,7 @@ from ctlc.compiler import arrays, indexing
 from ctlc.compiler.array_code import evaluate
 from ctlc.compiler.arrays import Array, Shape
 from ctlc.compiler.checker import shapes
+from ctlc.compiler.checker.clock import Clock
 from ctlc.compiler.checker.limits import MOST_WORK
 from ctlc.compiler.graph import Axis, Buffer, Level, Node, buffers_read, const, ordered, walk
 from ctlc.compiler.problem import PARTICLE, STEP, Average, Distance, Draw, Param, Requirement
@@ -58,6 +59,7 @@ class Context:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.owner = "spec"  # the statement being checked, after which hidden buffers are named
+        self.clock = Clock()
         self.files: list[Path] = []
         self.requirements: list[Requirement] = []
         self.labels: dict[Node, str] = {}

@@ -12,7 +12,7 @@ from ctlc.compiler import arrays, indexing
 from ctlc.compiler.arrays import Array
 from ctlc.compiler.checker import distributions, functions, limits, linear_algebra, shapes
 from ctlc.compiler.checker.arguments import Arguments, unsupported
-from ctlc.compiler.checker.context import Context, is_closed
+from ctlc.compiler.checker.context import Context, is_closed, is_fixed
 from ctlc.compiler.checker.linearity import Form, Linearity
 from ctlc.compiler.checker.shapes import as_number, as_test, describe
 from ctlc.compiler.checker.subscripts import Pick, Subscript, subscript
@@ -79,7 +79,9 @@ class Evaluator:
         if known is None and self._loops and not is_closed(array):
             raise self.in_long_loop(span, what)
         if known is None:
-            raise span.error(f"{what} must be known at compile time", "declare it with const rather than param")
+            moving = "shapes are fixed; a window that moves is an array of indices, as in x[t + range(3)]"
+            hint = "declare it with const rather than param" if is_fixed(array) else moving
+            raise span.error(f"{what} must be known at compile time", hint)
         if known.shape or not abs(known) <= _LARGEST_WHOLE or known != np.floor(known):
             found = describe(known.shape) if known.shape else f"{known:g}"
             raise span.error(f"{what} must be a whole number, not {found}", "divide with // to get a whole number")
@@ -194,7 +196,9 @@ class Evaluator:
             elif symbol == "@":
                 result = linear_algebra.matmul(left, right, span)
             else:
-                result = shapes.combine(span, functools.partial(apply, _ARITHMETIC[symbol]), left, right)
+                result = shapes.combine(
+                    span, functools.partial(self.context.clock.apply, _ARITHMETIC[symbol]), left, right
+                )
             self._checked(result, span, [(left, chain.operands[0].span), (right, operand.span)])
         return result
 
@@ -214,7 +218,9 @@ class Evaluator:
         for operator, operand in zip(comparison.operators, comparison.operands[1:], strict=True):
             right, op = self.value(operand, scope), _COMPARISONS[operator.symbol]
             sides = (right, left) if operator.symbol.startswith(">") else (left, right)
-            holds = shapes.combine(operator.span, functools.partial(_compare, op), *sides)
+            holds = shapes.combine(operator.span, functools.partial(self.context.clock.apply, op), *sides).map(
+                as_number
+            )
             result, left = shapes.combine(operator.span, functools.partial(_connect, "and"), result, holds), right
         return self._test(result)
 
@@ -313,10 +319,6 @@ class Evaluator:
 def check_local_name(name: syntax.Name) -> None:
     if name.text in ("dt", "inf"):
         raise name.span.error(f"{name.text} is reserved", "choose another name")
-
-
-def _compare(op: str, a: Node, b: Node) -> Node:
-    return as_number(apply(op, a, b))
 
 
 def _connect(op: str, a: Node, b: Node) -> Node:

@@ -12,7 +12,7 @@ from ctlc.compiler.checker import averages, data, families, linear_algebra, shap
 from ctlc.compiler.checker.arguments import Arguments
 from ctlc.compiler.checker.shapes import describe
 from ctlc.compiler.graph import ONE, ZERO, Node
-from ctlc.compiler.operations import add, apply, clip, div, mul, neg, real, sub, where
+from ctlc.compiler.operations import add, apply, clip, div, mul, real, sub, where
 
 Builtin = Callable[[Arguments], Array]
 BUILTINS: dict[str, tuple[list[str], Builtin]] = {}
@@ -42,15 +42,16 @@ def _other_leg(x: Node) -> Node:
     return apply("sqrt", mul(sub(1, x), add(1, x)))
 
 
-for _name in operations.FUNCTIONS.keys() - {"pow", "min", "max"}:
+for _name in operations.FUNCTIONS.keys() - {"pow", "min", "max", "floor"}:
     _elementwise(_name, "y x" if _name == "atan2" else "x", functools.partial(apply, _name))
 _elementwise("sign", "x", operations.sign)
 _elementwise("relu", "x", lambda x: apply("max", x, 0))
-_elementwise("ceil", "x", lambda x: neg(apply("floor", neg(x))))
 _elementwise("round", "x", _round)
 _elementwise("asin", "x", lambda x: apply("atan2", x, _other_leg(x)))
 _elementwise("acos", "x", lambda x: apply("atan2", _other_leg(x), x))
 _elementwise("clip", "x low high", clip)
+_builtin("floor", "x")(lambda call: call["x"].map(functools.partial(call.context.clock.apply, "floor")))
+_builtin("ceil", "x")(lambda call: call["x"].map(call.context.clock.ceil))
 _builtin("avg", "f")(averages.avg)
 _builtin("E", "f")(averages.expectation)
 _builtin("energy_distance", "x target")(averages.distance)

@@ -39,7 +39,7 @@ def build_problem(statements: Statements, top: Span, context: Context, consts: M
     evaluator = Evaluator(context)
     definitions = Definitions(evaluator, statements)
     lines = dynamics.lines_by_state(definitions, _equations(statements, "d", "next"))
-    continuous = any(line.kind == "d" for line in lines.values())
+    continuous = context.clock.continuous = any(line.kind == "d" for line in lines.values())
     evaluator.values["t"] = arrays.scalar(mul(real(STEP), load(DT)) if continuous else real(STEP))
     observed = _by_name(_equations(statements, "observe")).values()
     observations.reserve_names(definitions, observed)

@@ -59,7 +59,7 @@ def subscript(context: Context, array: Array, given: Sequence[Subscript], span: 
         places = {n: add(mul(along[n], each.step), each.start) for n, each in ranges.items()}
         guards = []
         for n, value in values.items():
-            places[n], valid = _as_index(value.at(*index[start:stop]), sizes[n])
+            places[n], valid = _as_index(context.clock.index(value.at(*index[start:stop])), sizes[n])
             if not proven[n] and valid is not truth(True):
                 guards.append(Guard(valid, _out_of_range("this index", sizes[n]), picks[n].span))
         return functools.reduce(functools.partial(_guarded, context), guards, array.at(*(places[n] for n in sizes)))
