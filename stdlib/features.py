@@ -8,7 +8,7 @@ from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, read, scalar
 from ctlc.compiler.graph import Axis, Buffer, Level, Node, position
 from ctlc.compiler.indexing import gather
-from ctlc.compiler.monomials import exponents, monomials
+from ctlc.compiler.monomials import exponents, monomial_count, monomials
 from ctlc.compiler.operations import mul, sub
 from ctlc.compiler.problem import Problem
 from ctlc.compiler.program import Function
@@ -41,6 +41,10 @@ class Features:
             degree = _DEFAULT_DEGREES.get(self._size, 2)
             self.values, self._polynomials = monomials(read(x), degree), [(0, read(x), degree)]
         self.count, self._written = self.values.size, basis is not None
+        self.is_polynomial = any(
+            variables.nodes == read(x).nodes and monomial_count(variables.size, degree) == self.count
+            for _, variables, degree in self._polynomials
+        )
         if self._polynomials:
             self.values = self._standardised()
 

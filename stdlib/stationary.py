@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,10 +11,10 @@ from typing import Any
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, read, scalar
 from ctlc.compiler.graph import ZERO, Buffer, Level, Node, walk
-from ctlc.compiler.operations import add, mul
+from ctlc.compiler.operations import add, mul, total
 from ctlc.compiler.problem import DT, STEP, Problem
 from ctlc.compiler.program import Effect, Function, Kernel, put
-from ctlc.compiler.tangents import Tangent
+from ctlc.compiler.tangents import Tangent, unit_vector
 from ctlc.stdlib.closed_loop import STEPS, work
 from ctlc.stdlib.policies import project, split, state_vector
 
@@ -76,9 +77,18 @@ class Chain:
         self.labels |= {new: named[old] for old, new in forms.items() if old in named and new.op != "const"}
         return array.map(forms.__getitem__)
 
-    def pushed(self, direction: Array) -> Array:
-        """The Jacobian of one step times a vector."""
-        return Tangent({self.x: direction}).array(self.next)
+    def pushed(self, direction: Array, factor: Node = graph.ONE) -> Array:
+        """The Jacobian of one step times a vector, times a number."""
+        if not arrays.is_short(self.size):
+            return Tangent({self.x: direction}).array(self.next).map(lambda node: mul(factor, node))
+        # With few states, all directions share the Jacobian's entries, and its zeros fold away.
+        return self.next.map(
+            lambda node: total(mul(mul(factor, each.of(node)), direction.at(n)) for n, each in enumerate(self._along))
+        )
+
+    @functools.cached_property
+    def _along(self) -> list[Tangent]:
+        return [Tangent({self.x: unit_vector(self.size, graph.whole(n))}) for n in range(self.size)]
 
     @contextlib.contextmanager
     def steps(self, kernel: Kernel, carried: Iterable[Buffer] = ()) -> Iterator[Step]:
@@ -126,7 +136,7 @@ class Chain:
     def functions(self) -> list[Function]:
         """What `runtime/chains.py` and `runtime/time_step.py` call."""
         start = arrays.flatten(state.initial for state in self.problem.states)
-        pushed = self.pushed(read(Buffer("direction", (self.size,), Level.PATH)))
+        pushed = self.pushed(read(Buffer("pushed direction", (self.size,), Level.PATH)))
         return [
             Function("start", "All states at the start.", {"states": start}, per_path=True),
             Function("step", "All states after one step.", {"states": self.next}, per_path=True),
@@ -135,11 +145,17 @@ class Chain:
         ]
 
 
-def advance_kernel(chain: Chain, probed: bool = False) -> Kernel:
-    """If `probed`, it also carries v <- decay * J v + 1, whose law shows how the sensitivity J ... J grows."""
+def advance_kernel(chain: Chain) -> Kernel:
     kernel = Kernel("advance", "Moves the chains on.")
+    with chain.steps(kernel):
+        pass
+    return kernel
+
+
+def probe_kernel(chain: Chain) -> Kernel:
+    """It also carries v <- decay * J v + 1, whose law shows how the sensitivity J ... J grows."""
+    kernel = Kernel("probe", "Moves the chains on, with a probe of their sensitivity.")
     probe, decay = Buffer("probe", (chain.size,), Level.PATH), graph.load(Buffer("probe decay", (), Level.SHARED))
-    with chain.steps(kernel, [probe] if probed else []) as step:
-        if probed:
-            step.effects += put(probe, chain.pushed(read(probe)).map(lambda node: add(mul(decay, node), 1)))
+    with chain.steps(kernel, [probe]) as step:
+        step.effects += put(probe, chain.pushed(read(probe), decay).map(lambda node: add(node, 1)))
     return kernel

@@ -29,6 +29,7 @@ class Features:
         for n, values in run.call("variables", {STATES: states}, {"paths": states.shape[1]}).items():
             centre, spread = values.mean(axis=1), values.std(axis=1)
             moves = spread > 1e-13 * np.abs(centre)
+            centre = np.where(moves, centre, values[:, 0])
             buffers |= {f"polynomial {n} centre": centre, f"polynomial {n} gain": 1 / np.where(moves, spread, 1)}
         return cls(run, buffers)
 
@@ -56,9 +57,21 @@ class Features:
             matrix[start : start + len(table), start : start + len(table)] = block
         return matrix
 
-    def whitening(self, states: np.ndarray, of_slopes: bool) -> Whitening:
-        """Makes the features' gradients, or else their deviations from their means, orthonormal on these states."""
+    @functools.cached_property
+    def degrees(self) -> np.ndarray:
+        """Of each monomial, and 0 for the other features."""
+        degrees = np.zeros(self.run.facts["features"], int)
+        for start, table in self.run.facts["polynomials"]:
+            degrees[start : start + len(table)] = np.sum(table, axis=1)
+        return degrees
+
+    def whitening(self, states: np.ndarray, of_slopes: bool, degree: float = math.inf) -> Whitening:
+        """Makes the features' gradients, or else their deviations from their means, orthonormal on these states.
+
+        Monomials above `degree` are left out.
+        """
         samples = np.hstack(list(self.slopes(states))) if of_slopes else self.values(states)
+        samples[self.degrees > degree] = 0
         finite = np.isfinite(samples).all(axis=1)
         if not finite.all():
             what = f"{'the gradient of ' * of_slopes}feature {finite.argmin()} of the basis"

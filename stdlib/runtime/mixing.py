@@ -33,7 +33,9 @@ class Mixing:
         return 4 * self.memory
 
 
-def settle(pilot: Chains, most: int | None = None, watch: Callable[[Chains], None] | None = None) -> Mixing:
+def settle(
+    pilot: Chains, most: int | None = None, watch: Callable[[Chains], None] | None = None, kernel: str = "advance"
+) -> Mixing:
     """Runs chains from the start for doubling times, until their states are independent of, and distributed as, before.
 
     It gives up after `most` steps: by default those of a few seconds, or what the options ask for if that is more.
@@ -46,7 +48,7 @@ def settle(pilot: Chains, most: int | None = None, watch: Callable[[Chains], Non
     before, reach = pilot.states, np.zeros(run.facts["size"])
     for stretch in _stretches():
         first = pilot.age == 0
-        pilot.advance(stretch)
+        pilot.advance(stretch, kernel)
         if watch:
             watch(pilot)
         both = np.concatenate([before, after := pilot.states], axis=1)

@@ -31,7 +31,9 @@ def fastest_rate(chains: Chains, states: np.ndarray) -> float:
     points = np.repeat(states[:, :128], size, axis=1)
     count = points.shape[1]
     still = {name: np.full((*shape, count), 0.5 * (law == "uniform")) for name, shape, law in run.facts["step draws"]}
-    pushed = chains.call("sensitivity", points, still | {"direction": np.tile(np.eye(size), count // size)})["pushed"]
+    pushed = chains.call("sensitivity", points, still | {"pushed direction": np.tile(np.eye(size), count // size)})[
+        "pushed"
+    ]
     jacobians = np.nan_to_num(pushed.T.reshape(-1, size, size))
     moves = np.linalg.eigvals(jacobians)
     # A state that a bound or a `next` line resets has no rate.
@@ -42,11 +44,20 @@ def fastest_rate(chains: Chains, states: np.ndarray) -> float:
     return float(np.sqrt(np.square(sizes.max(axis=1)).mean()) + discounting)
 
 
-def choose_step(run: Run, start: Callable[[Run], Chains] = lambda run: Chains(run).started(PILOT_CHAINS)) -> float:
-    """A step that is small beside the drift's time scale under the stationary law, and beside the time to mix."""
+def _pilot(run: Run) -> Chains:
+    return Chains(run).started(PILOT_CHAINS)
+
+
+def first_step(run: Run, start: Callable[[Run], Chains] = _pilot) -> float:
+    """A step that is small beside the drift's time scale at the start."""
     chains = start(with_step(run, _FIRST_GUESS))
     rate = fastest_rate(chains, chains.states)
-    step = _FRACTION / rate if 0 < rate < np.inf else _FIRST_GUESS
+    return _FRACTION / rate if 0 < rate < np.inf else _FIRST_GUESS
+
+
+def choose_step(run: Run, start: Callable[[Run], Chains] = _pilot) -> float:
+    """A step that is small beside the drift's time scale under the stationary law, and beside the time to mix."""
+    step = first_step(run, start)
     for tries_left in reversed(range(_MOST_TRIES)):
         chains = start(with_step(run, step))
         try:

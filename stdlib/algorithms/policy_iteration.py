@@ -1,0 +1,122 @@
+"""policy_iteration: control with no end, from the gradient of the value function."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ctlc.compiler import arrays, graph
+from ctlc.compiler.arrays import Array, read, scalar
+from ctlc.compiler.derivatives import Gradient
+from ctlc.compiler.graph import Buffer, Level, Node
+from ctlc.compiler.operations import add, apply, clip, is_finite, mul, sub, total, where
+from ctlc.compiler.problem import Control, Problem
+from ctlc.compiler.program import Function, Plan
+from ctlc.compiler.tangents import Tangent
+from ctlc.compiler.target import Target
+from ctlc.stdlib.features import Features
+from ctlc.stdlib.policies import split, state_vector
+from ctlc.stdlib.stationary import Chain
+from ctlc.stdlib.traces import coefficients
+from ctlc.stdlib.value_plan import value_objection, value_plan
+
+FEATURES: tuple[str, ...] = ()
+_MOST_POLICY_SLOPES = 64
+_MOST_POLICY_FEATURES = 32  # with many states; beyond this the policy is affine
+
+
+def objection(problem: Problem) -> str | None:
+    if problem.steps is None and not problem.open_choices():
+        span = problem.solves[0].span if problem.solves else problem.horizon_span
+        return span.describe("policy_iteration has no control to choose", "declare one, or use solve grad_lstd")
+    return value_objection(problem, "policy_iteration", chooses=True)
+
+
+def plan(problem: Problem, target: Target) -> Plan:
+    free = [control for control in problem.controls if control.policy is None]
+    buffers, size = [control.buffer for control in free], sum(read(control.buffer).size for control in free)
+    features = Features(problem, Buffer("all states", (state_vector(problem).size,), Level.PATH))
+    standard, shapes = _policy_features(features)
+    raw = arrays.elementwise(
+        add,
+        arrays.matmul(_shared("policy slope", size, standard.size), standard),
+        arrays.build((size,), lambda n: _weighted(shapes, size, n)),
+    )
+    found = value_plan(Chain(problem, lambda _: split(raw, buffers)), features, on_gradients=True)
+    trial = Buffer("raw actions", (size,), Level.PATH)
+    tried = Chain(problem, lambda _: split(read(trial), buffers))
+    inside = tried.closed(arrays.flatten(map(_interior, free)))
+    functions = [
+        Function("policy features", "What the policy combines.", {"values": arrays.stack(shapes)}, per_path=True),
+        Function("raw policy", "The actions before they are projected.", {"actions": raw}, per_path=True),
+        Function("projected", "All actions from raw ones.", {"actions": arrays.flatten(tried.actions.values())}, True),
+        Function("interior", "Actions strictly inside their domains.", {"actions": inside}, per_path=True),
+        *_lookahead(tried, features, trial),
+    ]
+    facts = found.facts | {"free actions": size, "constrained": any(control.domain for control in free)}
+    return Plan(found.kernels, found.functions + functions, facts)
+
+
+def _shared(name: str, *shape: int) -> Array:
+    return read(Buffer(name, shape, Level.SHARED))
+
+
+def _clipped(x: Array, name: str) -> Array:
+    return arrays.elementwise(clip, x, _shared(f"{name} low", x.size), _shared(f"{name} high", x.size))
+
+
+def _policy_features(features: Features) -> tuple[Array, list[Array]]:
+    """The standardised states, and scalar functions of the states held within the box of those that were visited.
+
+    Outside that box the policy is affine, so that no polynomial throws a stray chain further out.
+    """
+    x = read(features.x)
+    centre, gain, near = _shared("policy centre", x.size), _shared("policy gain", x.size), _clipped(x, "policy")
+    standard, held = (arrays.elementwise(lambda v, c, g: mul(g, sub(v, c)), each, centre, gain) for each in (x, near))
+    vectors = []
+    if arrays.is_short(x.size) or features.count <= _MOST_POLICY_FEATURES:
+        vectors.append(features.values)
+        # A greedy action follows the gradient of h, which only polynomials are sure to span.
+        if not features.is_polynomial and x.size * features.count <= _MOST_POLICY_SLOPES:
+            vectors += [features.slopes(graph.whole(n)) for n in range(x.size)]
+    # The policy keeps its own standardisation while that of h moves on.
+    scalings = [each for each in graph.buffers_read(features.values.nodes) if each.level == Level.SHARED]
+    own = {each: read(replace(each, name=f"policy {each.name}")) for each in scalings}
+    entries = arrays.stack([scalar(1), *(scalar(vector.at(k)) for vector in vectors for k in range(vector.size))])
+    entries = arrays.substitute(entries, own | {features.x: near})
+    nodes = [graph.ONE, *(held.at(n) for n in range(x.size)), *(entries.at(k) for k in range(entries.size))]
+    return standard, [scalar(node) for node in dict.fromkeys(nodes) if node.op != "const" or node is graph.ONE]
+
+
+def _weighted(shapes: list[Array], size: int, action: Node) -> Node:
+    weights = _shared("policy weights", size, len(shapes))
+    return total(mul(weights.at(action, k), shape.node) for k, shape in enumerate(shapes))
+
+
+def _interior(control: Control) -> Array:
+    """Zero if that is strictly feasible, else a point away from the edge, where a cost may be infinite."""
+    domain, zeros = control.domain, arrays.broadcast(scalar(0), control.buffer.shape)
+
+    def inside(low: Node, high: Node) -> Node:
+        one_sided = where(is_finite(low), add(low, 1), sub(high, 1))
+        away = where(apply("and", is_finite(low), is_finite(high)), mul(0.5, add(low, high)), one_sided)
+        return where(apply("and", apply("lt", low, 0), apply("lt", 0, high)), 0, away)
+
+    # On the simplex, zeros are projected on its centre.
+    return arrays.elementwise(inside, domain.low, domain.high) if domain and domain.low and domain.high else zeros
+
+
+def _lookahead(chain: Chain, features: Features, trial: Buffer) -> list[Function]:
+    """The cost of a step and h after it. Beyond the visited states h goes on as in `Critic`, with no false pit."""
+    problem, beyond = chain.problem, Buffer("beyond the box", (chain.size,), Level.PATH)
+    h, near = arrays.inner(features.values, coefficients(features)), _clipped(chain.next, "visited")
+    bowl = arrays.inner(read(beyond), arrays.matmul(_shared("outer curvature", chain.size, chain.size), read(beyond)))
+    extended = scalar(total([h, Tangent({chain.x: read(beyond)}).of(h), mul(0.5, bowl)]))
+    ahead = arrays.substitute(extended, {chain.x: near, beyond: arrays.elementwise(sub, chain.next, near)}).node
+    q = mul(-1 if problem.maximise else 1, add(chain.cost, mul(problem.discount, ahead)))
+    gradient = Gradient(q, [trial]).array(trial)
+    bent = Tangent({trial: read(Buffer("action direction", trial.shape, Level.SHARED))}).array(gradient)
+    return [
+        Function("lookahead", "The cost of a step and the value after it, to be minimised.", {"q": scalar(q)}, True),
+        Function("lookahead gradient", "Its gradient in the raw actions.", {"values": gradient}, per_path=True),
+        Function("lookahead curvature", "Its Hessian times a direction.", {"values": bent}, per_path=True),
+    ]

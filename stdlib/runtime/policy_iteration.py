@@ -1,0 +1,89 @@
+"""The driver of policy_iteration."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from .chains import Chains
+from .mixing import PILOT_CHAINS, NotSettled, require_one_class, settle
+from .options import Rule, whole
+from .result import Result
+from .run import Run
+from .time_step import first_step, has_step, with_step
+from .value.answer import Answer, extrapolated, rests_on_bound
+from .value.averages import averages, discount_horizon
+from .value.equations import discount_factor
+from .value.function import written_theta
+from .value.improvement import first_policy
+from .value.iteration import Iteration
+
+OPTIONS: dict[str, Rule] = {"iterations": whole(1, 10**6), "length": whole(1, 10**9)}
+_EPISODE = (100, 200, 2000)  # steps: the fewest, the aim and the most, where ctlc chooses the step
+_MOST_STEP_CHANGES = 3
+_LONGEST_DISCOUNT = 1 << 17  # steps, that can be simulated to the end
+
+
+def solve(run: Run) -> Result:
+    if has_step(run):
+        done = Iteration(Chains(run)).run_to_end()
+        return _answer(done).result(history=done.history(), converged=done.converged)
+    coarse = _with_chosen_step(run)
+    lengths = {"length": 2 * run.options["length"]} if "length" in run.options else {}
+    halved = replace(with_step(run, coarse.run.dt / 2), options=run.options | lengths)
+    fine = Iteration(Chains(halved, sweeps=coarse.source.sweeps)).run_to_end()
+
+    def policy(states: np.ndarray) -> np.ndarray:
+        a, b = (each.source.call("raw policy", states)["actions"] for each in (coarse, fine))
+        return fine.source.call("projected", states, {"raw actions": 2 * b - a})["actions"]
+
+    answer = replace(extrapolated(_answer(coarse), _answer(fine)), policy=policy)
+    return answer.result(history=fine.history(), converged=coarse.converged and fine.converged)
+
+
+def _with_chosen_step(run: Run) -> Iteration:
+    """An episode lasts a few of the closed loop's time scales, which tells whether the step was small enough."""
+
+    def idle(stepped: Run) -> Chains:
+        chains = Chains(stepped).started(PILOT_CHAINS)
+        chains.buffers = first_policy(chains)
+        return chains
+
+    step = first_step(run, idle)
+    for _ in range(_MOST_STEP_CHANGES):
+        done = Iteration(Chains(with_step(run, step))).run_to_end()
+        fewest, aim, most = _EPISODE
+        if "length" in run.options or "iterations" in run.options or fewest <= done.length <= most:
+            break
+        step = float(f"{step * done.length / aim:.1e}")
+    return done
+
+
+def _answer(done: Iteration) -> Answer:
+    """Evaluates the last policy on fresh chains."""
+    source, h, warnings = done.source, done.h, []
+    horizon, pilot = discount_horizon(discount_factor(done.run)), source.started(PILOT_CHAINS)
+    try:
+        mixing = settle(pilot, int(horizon) // 2 if horizon < _LONGEST_DISCOUNT else None)
+        if horizon == np.inf:
+            require_one_class(pilot, mixing)
+    except NotSettled:
+        if horizon >= _LONGEST_DISCOUNT:
+            raise
+        mixing = None
+    if not done.converged:
+        warnings.append(
+            "the iteration did not converge: the value is that of the last policy, which may not be the best"
+        )
+    return Answer(
+        source,
+        done.count,
+        written_theta(h, done.whitening, done.errors, warnings),
+        averages(source, h, mixing.memory if mixing else None),
+        h.values,
+        h.gradients,
+        warnings,
+        rests_on_bound(pilot, pilot.states),
+        lambda states: source.call("policy", states)["actions"],
+    )

@@ -1,0 +1,170 @@
+"""The value of a policy on fresh chains, with the control variate that a fitted value function gives."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..chains import UNDEFINED, Chains, chain_mean
+from ..errors import SolveError, located
+from ..mixing import NotSettled, tail_index
+from ..model import Values
+from ..result import Estimate
+from ..run import Run
+from .equations import discount_factor
+from .function import ValueFunction
+
+BUDGET = 6e9  # arithmetic operations
+_FEWEST_CHAINS, _MOST_CHAINS = 256, 8192
+_BURN_IN, _WINDOW = 4, 3  # in units of the chain's memory
+_FEWEST_WINDOWS, _MOST_WINDOWS = 2, 8
+_NEGLIGIBLE = 1e-6  # a discount after which nothing counts
+
+
+@dataclass(frozen=True)
+class Averages:
+    value: Estimate
+    constant: float  # of the value function
+    reports: dict[str, Estimate] | None = None
+    asymptotic_variance: dict[str, Estimate] | None = None
+    warning: str | None = None
+
+
+def discount_horizon(alpha: float) -> float:
+    """The steps after which the discount is negligible."""
+    return math.inf if alpha == 1 else max(2, math.ceil(math.log(_NEGLIGIBLE) / math.log(max(alpha, 1e-300))))
+
+
+class Averager:
+    """Launches the kernel of averages."""
+
+    def __init__(self, h: ValueFunction, points: int | None = None) -> None:
+        self.h, facts = h, h.features.run.facts
+        # Mirror images alone leave a diffusion an error of the order of its step.
+        self.points = points or (1 if facts["continuous"] or not facts["step draws"] else 11)
+        self.work = (2 * self.points + 1) * facts["point work"]
+        self._buffers = h.features.buffers | {"theta value": h.theta} | _spacings(h.features.run, self.points)
+
+    def sums(self, chains: Chains, steps: int, checked: bool = True) -> Values:
+        if "discount so far" not in chains.carried:
+            chains.set("discount so far", np.ones(chains.count))
+        found = chains.advance(steps, "averages", self._buffers, {"points": self.points}, checked)
+        found = {name.removeprefix("total "): each for name, each in found.items()}
+        facts = chains.run.facts
+        places = {"cost": facts["costs"][0], "height": facts["basis"], "drift": facts["basis"]}
+        for name, place in (places | {f"report {name}": place for name, _, place in facts["reports"]}).items():
+            if checked and not np.isfinite(found[name]).all():
+                what = "basis" if name in ("height", "drift") else name
+                raise SolveError(located(place, f"the {what} is not finite on states that the chain visits", UNDEFINED))
+        return found
+
+
+def _spacings(run: Run, points: int) -> Values:
+    """The lattice's generator: powers of 2, which run through all remainders of 5 and of 11."""
+    spacings, used = {}, 0
+    for n, (_, shape, law) in enumerate(run.facts["step draws"]):
+        parts, size = 1 + (law == "normal"), math.prod(shape)
+        table = np.array([pow(2, used + k, points) / points for k in range(parts * size)]).reshape(size, parts)
+        spacings |= {f"rule {n} spacing {part}": table[:, part].reshape(shape) for part in range(parts)}
+        used += parts * size
+    return spacings
+
+
+def _share(values: np.ndarray, control: np.ndarray) -> float:
+    """The multiple of a control variate whose addition leaves the least variance."""
+    control = control - control.mean()
+    spread = np.square(control).sum()
+    return (
+        -float((control * (values - values.mean())).sum() / spread) if spread > 1e-20 * np.square(values).sum() else 0
+    )
+
+
+def _asymptotic_variance(windows: np.ndarray, duration: float) -> Estimate:
+    """From sums over (windows, chains). The covariance of neighbours makes up for what their ends cut off."""
+    centred = windows - windows.mean()
+    return chain_mean((centred[1:] * (centred[1:] + 2 * centred[:-1])).mean(axis=0) / duration)
+
+
+def averages(source: Chains, h: ValueFunction, memory: int | None, budget: float = BUDGET) -> Averages:
+    """`memory` is None for a discounted chain that does not settle before its discount has become negligible."""
+    run, alpha = source.run, discount_factor(source.run)
+    averager = Averager(h, 5 if budget < BUDGET / 8 and not run.facts["continuous"] else None)
+    lead = _BURN_IN * memory if memory else int(discount_horizon(alpha))
+    steps = budget / averager.work
+    count = steps / (lead + _WINDOW * _MOST_WINDOWS * (memory or 0))
+    count = 128 * int(np.clip(count, _FEWEST_CHAINS, _MOST_CHAINS * max(1, budget / BUDGET)) // 128)
+    chains = source.started(count if run.facts["step draws"] or run.facts["start draws"] else 2)
+    at_start = h.values(chains.states)
+    if memory is None:
+        return _without_settling(averager, chains, at_start, lead)
+    first = averager.sums(chains, lead)
+    left = alpha**lead * h.values(chains.states) if alpha < 1 else 0
+    spare = (steps / count - lead) * (chains.count > 2)
+    number = int(np.clip(spare / (_WINDOW * memory), _FEWEST_WINDOWS, _MOST_WINDOWS))
+    length = int(max(spare / number, _WINDOW * memory))
+    windows = [averager.sums(chains, length) for _ in range(number)]
+    cost, height, drift = (np.array([each[name] for each in windows]) for name in ("cost", "height", "drift"))
+    warning = _judge(chains, cost)
+    # The stationary mean of c + alpha Ph - h, which is the same everywhere if h is right.
+    level = cost - (1 - alpha) * height + alpha * drift
+    level = (level + _share(level, drift) * drift).mean(axis=0) / length
+    sums = {"plain": cost, "controlled": cost + _share(cost, drift) * drift}
+    variances = {name: _asymptotic_variance(each, length * run.dt) for name, each in sums.items()}
+    variances = variances if run.facts["step draws"] else {}
+    reports = {
+        name: chain_mean(np.mean([each[f"report {name}"] for each in windows], axis=0) / length)
+        for name, _, _ in run.facts["reports"]
+    }
+    if alpha == 1:
+        return Averages(
+            chain_mean(level / run.dt), -height.mean() / length, reports or None, variances or None, warning
+        )
+    value = _from_start(chains, h, at_start, first, left, alpha**lead * level / (1 - alpha))
+    return Averages(value, level.mean() / (1 - alpha), reports or None, variances or None, warning)
+
+
+def _from_start(
+    chains: Chains, h: ValueFunction, at_start: np.ndarray, sums: Values, left: np.ndarray | float, tail: np.ndarray
+) -> Estimate:
+    """The discounted value: h at the start, corrected by all that Bellman's equation misses along the way."""
+    martingale = at_start + sums["discounted control"] - left
+    values = sums["discounted cost"] + martingale + left + tail
+    values = values + _share(values, martingale) * martingale
+    if not chains.run.facts["start draws"]:
+        return chain_mean(values)
+    # Starts are cheap, so many more of them take the spread of h out of the error.
+    starts = max(chains.count, min(1 << 19, (1 << 23) // len(h.theta)))
+    share, many = _share(values, at_start), chain_mean(h.values(chains.started(starts).states))
+    rest = chain_mean(values + share * at_start)
+    return Estimate(rest.mean - share * many.mean, math.hypot(rest.stderr, share * many.stderr))
+
+
+def _without_settling(averager: Averager, chains: Chains, at_start: np.ndarray, steps: int) -> Averages:
+    h, alpha = averager.h, discount_factor(chains.run)
+    late = -(-steps // 4)
+    first, last = averager.sums(chains, steps - late), averager.sums(chains, late)
+    if np.abs(last["discounted cost"]).mean() > 5e-3 * np.abs(first["discounted cost"]).mean():
+        message = "the cost grows about as fast as the discount shrinks it, so its total may be infinite"
+        raise NotSettled(located(chains.run.facts["costs"][0], message, "check that the controls can hold the states"))
+    sums = {name: first[name] + last[name] for name in ("discounted cost", "discounted control")}
+    value = _from_start(chains, h, at_start, sums, alpha**steps * h.values(chains.states), np.zeros(()))
+    return Averages(value, value.mean - at_start.mean())
+
+
+def _judge(chains: Chains, cost: np.ndarray) -> str | None:
+    """Refuses an average that drifts or has no mean, and warns of one that has no variance."""
+    if chains.count < _FEWEST_CHAINS:
+        return None
+    place, change = chains.run.facts["costs"][0], chain_mean(cost[-1] - cost[0])
+    if abs(change.mean) > 5 * change.stderr + 1e-6 * abs(cost.mean()):
+        message = f"the chain is not ergodic, or mixes too slowly: after {chains.age:,} steps, the cost still drifts"
+        raise NotSettled(located(place, message, "set a much longer burn_in"))
+    index = tail_index(np.abs(cost - np.median(cost)))
+    if index < 1.1 and cost.size > 4096:
+        message = "the cost has so heavy a tail under the stationary law that its mean may be infinite"
+        raise SolveError(located(place, message, "use a cost that grows more slowly"))
+    if index < 2:
+        return "the cost has a heavy tail, so its variance may be infinite and standard errors too small"
+    return None

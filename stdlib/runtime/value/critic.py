@@ -1,0 +1,67 @@
+"""A fitted value function that can be trusted beyond the states on which it was fitted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..model import Values
+from .function import ValueFunction
+
+_OUTERMOST = 1e-3
+_MARGIN = 0.1  # of the visited range, on each side
+
+
+def bulk(states: np.ndarray) -> np.ndarray:
+    """The states but for the outermost, which are too few to pin a polynomial down."""
+    low, high = np.quantile(states, [_OUTERMOST, 1 - _OUTERMOST], axis=1, keepdims=True, method="nearest")
+    return states[:, ((low <= states) & (states <= high)).all(axis=0)]
+
+
+def _box(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A little wider than the states, but not across zero, beyond which a log or a root may be undefined."""
+    low, high = states.min(axis=1), states.max(axis=1)
+    margin = _MARGIN * (high - low)
+    return (
+        np.where(low >= 0, np.maximum(low - margin, low / 2), low - margin),
+        np.where(high <= 0, np.minimum(high + margin, high / 2), high + margin),
+    )
+
+
+@dataclass(frozen=True)
+class Critic:
+    """Outside a box, h goes on as a bowl with its mean curvature. A quadratic cost-to-go is left as it is."""
+
+    h: ValueFunction
+    low: np.ndarray
+    high: np.ndarray
+    curvature: np.ndarray
+
+    @classmethod
+    def fitted(cls, h: ValueFunction, states: np.ndarray) -> Critic:
+        facts, size = h.features.run.facts, len(states)
+        # Only polynomials swing wildly. Other features, such as a log, were chosen for what they do far away.
+        if not facts["polynomials"]:
+            return cls(h, np.full(size, -np.inf), np.full(size, np.inf), np.zeros((size, size)))
+        spread = states.std(axis=1, keepdims=True)
+        spread[spread <= 1e-13 * np.abs(states[:, :1])] = np.inf
+        standard = (states - states.mean(axis=1, keepdims=True)) / spread
+        gradients = np.where(np.isinf(spread), 0, h.gradients(states) * spread)
+        slope = np.linalg.lstsq(standard.T, gradients.T, rcond=1e-4)[0]
+        values, vectors = np.linalg.eigh(facts["sign"] * (slope + slope.T) / 2)
+        convex = (vectors * np.maximum(values, 0)) @ vectors.T
+        return cls(h, *_box(states), facts["sign"] * convex / spread / spread.T)
+
+    def buffers(self) -> Values:
+        own = {"visited low": self.low, "visited high": self.high, "outer curvature": self.curvature}
+        return own | self.h.features.buffers | {"theta value": self.h.theta}
+
+    def values(self, states: np.ndarray) -> np.ndarray:
+        near = np.clip(states.T, self.low, self.high).T
+        beyond = states - near
+        return self.h.values(near) + (beyond * (self.h.gradients(near) + self.curvature @ beyond / 2)).sum(axis=0)
+
+    def gradients(self, states: np.ndarray) -> np.ndarray:
+        near = np.clip(states.T, self.low, self.high).T
+        return self.h.gradients(near) + self.curvature @ (states - near)

@@ -1,0 +1,145 @@
+"""Sums the equations along stationary chains for as long as needed, and solves them with honest standard errors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..chains import Chains, chain_mean
+from ..errors import SolveError, located
+from ..mixing import NotSettled, tail_index
+from .equations import Equations, Window
+
+_RELATIVE_ERROR = 4e-4  # of the fitted function, in the norm of the equations
+_BUDGET = 1.5e10  # arithmetic operations: about a second
+_MOST_CHAINS, _FEWEST_CHAINS = 8192, 256
+# In units of the chain's memory: for its law to settle, then for the trace, and the shortest run after that.
+_SETTLING, _WARMING, _SHORTEST = 2, 5, 16
+_MOST_RETRIES = 2
+
+
+@dataclass(frozen=True)
+class Fit:
+    unknowns: np.ndarray
+    errors: np.ndarray  # (unknowns, k), whose product with its transpose is the mean squared error
+    chains: int
+    steps: int
+
+    def relative_error(self, rank: int) -> float:
+        return float(np.linalg.norm(self.errors[:rank]) / (np.linalg.norm(self.unknowns[:rank]) + 1e-300))
+
+
+def _solved(equations: Equations, windows: Sequence[Window]) -> tuple[np.ndarray, np.ndarray]:
+    """The solution, and the inverse of the matrix of one chain."""
+    guess, matrix = windows[-1].guess, sum(each.steps * each.matrix for each in windows)
+    right = sum(each.residuals.mean(axis=1) + each.steps * each.matrix @ (each.guess - guess) for each in windows)
+    try:
+        inverse = np.linalg.inv(matrix)
+    except np.linalg.LinAlgError:
+        inverse = np.full_like(matrix, np.nan)
+    if not np.abs(inverse).max() * np.abs(matrix).max() < 1e13:
+        message = "the basis is degenerate on the states that these chains visited"
+        raise SolveError(located(equations.run.facts["basis"], message, "use fewer features, or more paths and steps"))
+    return guess + inverse @ right, inverse
+
+
+def solution(equations: Equations, windows: Sequence[Window]) -> Fit:
+    unknowns, inverse = _solved(equations, windows)
+    residuals = sum(each.residuals for each in windows)
+    residuals -= residuals.mean(axis=1, keepdims=True)
+    count = residuals.shape[1]
+    values, vectors = np.linalg.eigh(np.einsum("in,jn->ij", residuals, residuals) / (count * max(count - 1, 1)))
+    errors = inverse @ (vectors * np.sqrt(np.maximum(values, 0))) * (1 if count > 1 else np.nan)
+    return Fit(unknowns, errors, count, sum(each.steps for each in windows))
+
+
+def _drifts(windows: Sequence[Window], unknowns: np.ndarray) -> bool:
+    """Whether the first window and the last disagree by more than chance."""
+    first, last = (
+        each.residuals / each.steps + (each.matrix @ (each.guess - unknowns))[:, None]
+        for each in (windows[0], windows[-1])
+    )
+    change = chain_mean(last - first)
+    floor = 1e-5 * np.abs(windows[-1].matrix @ unknowns).max()
+    return first.shape[1] >= 64 and bool((np.abs(change.mean) > 5.5 * change.stderr + floor).any())
+
+
+def fit(equations: Equations, pilot: Chains) -> Fit:
+    """`pilot` is stationary. It gives the first guess, and fresh chains give the answer."""
+    run, memory, guess = equations.run, equations.memory, np.zeros(equations.unknowns)
+    equations.begin(pilot)
+    guess = _solved(equations, [equations.window(pilot, 4 * memory, guess)])[0]
+    affordable = _BUDGET / (equations.work() * memory * (_SETTLING + _WARMING + _SHORTEST))
+    count = run.options.get("paths", int(np.clip(2 ** math.floor(math.log2(affordable)), _FEWEST_CHAINS, _MOST_CHAINS)))
+    chains, needed = pilot.started(count), (_SETTLING + _WARMING) * memory
+    burn_in = run.options.get("burn_in", needed)
+    chains.advance(plain := max(0, burn_in - _WARMING * memory))
+    equations.begin(chains)
+    if burn_in > plain:
+        warming = equations.window(chains, burn_in - plain, guess)
+        guess = _solved(equations, [warming])[0] if count > pilot.count else guess
+    if "length" in run.options:
+        return _of_given_length(equations, chains, guess, burn_in, needed)
+    early = [equations.window(chains, needed - burn_in, guess)] if burn_in < needed else []
+    for _ in range(_MOST_RETRIES + 1):
+        windows = _until_precise(equations, chains, guess)
+        found = solution(equations, windows)
+        if not _drifts(windows, found.unknowns):
+            return _finished(equations, early, windows)
+        early, guess, equations.memory = [], found.unknowns, 4 * equations.memory
+    raise _still_drifting(chains)
+
+
+def _until_precise(equations: Equations, chains: Chains, guess: np.ndarray) -> list[Window]:
+    windows: list[Window] = []
+    steps, most = _SHORTEST * equations.memory // 2, _BUDGET / (equations.work() * chains.count)
+    while True:
+        windows.append(equations.window(chains, steps, guess))
+        found = solution(equations, windows)
+        wanted = min(most, 1.2 * found.steps * (found.relative_error(equations.whitening.rank) / _RELATIVE_ERROR) ** 2)
+        if len(windows) > 1 and not wanted > 1.25 * found.steps:
+            return windows
+        chains.run.tell("fitting", min(1.0, found.steps / max(wanted, 1)))
+        guess, steps = found.unknowns, int(np.clip(wanted - found.steps, windows[0].steps, 3 * found.steps))
+
+
+def _of_given_length(equations: Equations, chains: Chains, guess: np.ndarray, burn_in: int, needed: int) -> Fit:
+    length = chains.run.options["length"]
+    unsettled = min(max(0, needed - burn_in), length // 2)
+    if burn_in + unsettled < _SETTLING * equations.memory:
+        message = f"these chains are too short: this one takes about {needed:,} steps to forget its start"
+        raise SolveError(located(chains.run.facts["horizon"], message, "raise burn_in or length, or leave them out"))
+    early = [equations.window(chains, unsettled, guess)] if unsettled else []
+    windows: list[Window] = []
+    for steps in filter(None, ((length - unsettled) // 2, (length - unsettled + 1) // 2)):
+        windows.append(equations.window(chains, steps, guess))
+        guess = _solved(equations, windows)[0] if chains.count * steps > 4096 * equations.memory else guess
+        chains.run.tell("fitting", len(windows) / 2)
+    if unsettled + burn_in >= needed and _drifts(windows, guess):
+        raise _still_drifting(chains)
+    return _finished(equations, early, windows)
+
+
+def _finished(equations: Equations, early: list[Window], windows: list[Window]) -> Fit:
+    """The `early` steps, which too short a burn-in leaves in, add their bias to the error."""
+    found = solution(equations, early + windows)
+    if early:
+        bias = found.unknowns - _solved(equations, windows)[0]
+        if np.linalg.norm(bias) > np.linalg.norm(found.errors):
+            equations.warnings.append("burn_in is too short: its bias is most of the standard error of theta")
+        found = replace(found, errors=np.column_stack([found.errors, bias]))
+    residuals = sum(each.residuals for each in windows)
+    if found.chains >= 256 and tail_index(np.abs(residuals - residuals.mean(axis=1, keepdims=True)).max(axis=0)) < 1.7:
+        equations.warnings.append(
+            "a few rare states dominate the fit, so the standard error of theta is rough; "
+            "use features that grow more slowly"
+        )
+    return found
+
+
+def _still_drifting(chains: Chains) -> NotSettled:
+    message = f"the chain is not ergodic, or mixes too slowly: after {chains.age:,} steps, the fit still drifts"
+    return NotSettled(located(chains.run.facts["horizon"], message, "set a much longer burn_in"))

@@ -1,0 +1,56 @@
+"""A fitted value function, and the result that presents it to a caller."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..chains import states_argument
+from ..features import Features, Whitening
+from ..result import Estimate
+from ..run import Run
+
+OfStates = Callable[[np.ndarray], np.ndarray]  # from (states, points) to (..., points)
+
+
+@dataclass(frozen=True)
+class ValueFunction:
+    """h, but for its constant."""
+
+    features: Features
+    theta: np.ndarray
+
+    def values(self, states: np.ndarray) -> np.ndarray:
+        return np.einsum("k,kn->n", self.theta, self.features.values(states))
+
+    def gradients(self, states: np.ndarray) -> np.ndarray:
+        return np.einsum("k,ikn->in", self.theta, self.features.slopes(states))
+
+
+def written_theta(h: ValueFunction, whitening: Whitening, errors: np.ndarray, warnings: list[str]) -> Estimate:
+    """The coefficients of the spec's own features. One that the visited states do not determine has no finite error."""
+    convert = h.features.to_written
+    stderr = np.linalg.norm(convert @ whitening.matrix.T @ errors[: whitening.rank], axis=1)
+    unseen = np.abs(convert @ whitening.unseen.T) > 1e-6 * (np.abs(convert) @ np.abs(whitening.unseen.T))
+    if (loose := np.flatnonzero(unseen.any(axis=1))).size:
+        stderr[loose] = np.inf
+        listed = ", ".join(map(str, loose[:8])) + ", ..." * (loose.size > 8)
+        warnings.append(
+            f"{h.features.run.facts['basis'][0]}: the basis is degenerate on the visited states, which determine h "
+            f"but not theta[{listed}]"
+        )
+    return Estimate(convert @ h.theta, stderr)
+
+
+def for_callers(run: Run, name: str, function: OfStates) -> Callable[[Any], Any]:
+    """`function` on one point of shape (d,), or on a batch of shape (n, d), in the caller's kind of array."""
+
+    def call(x: Any) -> Any:
+        states, batch = states_argument(run, x, name)
+        values = function(states).T
+        return run.device.like(values if batch else values[0], x)
+
+    return call
