@@ -85,6 +85,30 @@ class Solver:
                 f"there is not enough memory for this run; use fewer steps or particles ({error})"
             ) from None
 
+    def learner(
+        self,
+        /,
+        algorithm: str | None = None,
+        *,
+        resume: str | Path | None = None,
+        params: Mapping[str, Any] | None = None,
+        device: str | None = None,
+        **options: Any,
+    ) -> Any:
+        """An ask-and-tell learner of the unknowns of a real system: new, or resumed from a file that one saved.
+
+        `algorithm` is pege, greedy, epsilon_greedy or thompson, with the options that it has in `solve`.
+        """
+        generated, kernels = self._load("pege")  # all four run the same code
+        module, opened = driver("pege").learner, kernels.open_device(device)
+        name, options, saved = module.choose(self._model, algorithm, options, resume)
+        overrides = as_values(params, opened)
+        values = self._model.resolve(self._data, overrides)
+        line = next((line for line in self._model.solves if line.algorithm == name and not saved), None)
+        model = replace(self._model, algorithms={name: generated.ALGORITHM})
+        checked = checked_options(name, line, values, options)
+        return module.Learner(Run(model, self._data, name, opened, overrides, values, checked), saved)
+
 
 def driver(algorithm: str) -> ModuleType:
     return importlib.import_module(f".{algorithm}", __package__)

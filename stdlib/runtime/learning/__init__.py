@@ -1,0 +1,1 @@
+"""Episodic learning at run time: what pege, greedy, epsilon_greedy, thompson and fit share."""

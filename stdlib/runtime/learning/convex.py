@@ -1,0 +1,184 @@
+"""Plans for a cost that is convex in the actions. Each starts from where the paths of the one before it went."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from ..device import Paths
+from ..errors import SolveError, located
+from ..model import Values
+from ..rollouts import FIRST_FREE_SWEEP
+from ..run import Run
+from .design import Design, noise_nodes
+from .plans import Plans, dither_budget
+from .posterior import by_name
+
+_SCOUTS = 64  # paths a replica, which find where the states go
+_MOST_PASSES = 10
+_MOST_DESCENTS = 48
+_LADDER = 2.0 ** np.arange(-30, 30.5, 0.5)  # sizes of dither
+_ENDLESS = 1e11  # an action this large has run to the end of the search
+Frame = tuple[np.ndarray, np.ndarray]  # the centre and the scale of the states, each (steps, d, replicas)
+
+
+class ConvexPlanner:
+    def __init__(self, run: Run) -> None:
+        self._run, facts = run, run.facts
+        self._d, self._p = sum(math.prod(shape) for _, shape, _ in facts["states"]), facts["free actions"]
+        self._design = Design(self._d)
+        laws = [law for _, shape, law in facts["step draws"] for _ in range(math.prod(shape))]
+        self._small = facts["continuous"] and run.steps >= 20
+        self._nodes = noise_nodes(laws, self._small)
+        self._sizes = {"bumps": len(self._design.shared["bump centres"]), "descents": 1 if facts["one search"] else 2}
+
+    def plan(self, estimates: np.ndarray, earlier: Plans | None = None, strict: bool = False) -> Plans:
+        """A replica whose estimate has no plan keeps its `earlier` one. With `strict`, each must have a best policy."""
+        plans = replace(earlier or self._myopic(estimates.T), estimates=estimates.T)
+        frame = (plans.tables["policy centre"], plans.tables["policy scale"]) if earlier else self._scout(plans)
+        for _ in range(_MOST_PASSES):
+            found, actions = self._backwards(estimates.T, frame, check=earlier is None)
+            good = found.finite() & (np.abs(actions).max(axis=(0, 1)) < _ENDLESS)
+            plans = found.mended(good, plans)
+            if earlier is None and good.all() and self._needs_more_descents(plans):
+                continue
+            centre, scale = self._scout(plans)
+            moved = (np.abs(centre - frame[0]) > 0.75 * scale) | (np.abs(np.log(scale / frame[1])) > 0.3)
+            if not (moved := moved.any(axis=(0, 1)) | ~good).any():
+                return plans
+            # A function that is undefined far out, such as a log, may do on a narrower frame.
+            frame = np.where(moved, centre, frame[0]), np.where(good, np.where(moved, scale, frame[1]), frame[1] / 2)
+            if not good.all() and (frame[1] < scale / 5).any():
+                break
+        if strict and not good.all():
+            message = "the planner finds no best policy: the cost is unbounded, or undefined near the paths"
+            hint = "check the signs, bound the controls, or keep each log and root defined at every state"
+            raise SolveError(located(self._run.facts["costs"][0], message, hint))
+        return plans
+
+    def _myopic(self, estimates: np.ndarray) -> Plans:
+        """The policy that minds only the running cost."""
+        d, p, steps, replicas = self._d, self._p, self._run.steps, estimates.shape[1]
+        shapes = {"centre": (d,), "scale": (d,), "offset": (p,), "linear": (p, d), "curvature": (p, p)}
+        shapes["bumps"] = (p, self._sizes["bumps"])
+        tables = {
+            f"policy {name}": np.full((steps, *s, replicas), name == "scale", float) for name, s in shapes.items()
+        }
+        tables["policy curvature"] += 1e-9 * np.eye(p)[..., None]
+        tables["policy dither"] = np.full((p, replicas), math.inf)
+        return Plans(estimates, tables, dict(self._sizes), self._design.shared)
+
+    def _record(self, plans: Plans) -> Values:
+        paths = Paths(_SCOUTS * plans.replicas, self._run.seed, FIRST_FREE_SWEEP)
+        return plans.rollouts(self._run, paths.count, believes=True).record(paths)
+
+    def _scout(self, plans: Plans) -> Frame:
+        """Each step's frame is widened by those of the others, so that a known start has one too."""
+        states = self._record(plans)["recorded states"]
+        states = np.where(np.abs(states) < 1e100, states, np.nan).reshape(*states.shape[:2], _SCOUTS, -1)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", RuntimeWarning)  # all the paths of a wild estimate may blow up
+            low, centre, high = (
+                np.nanquantile(states, [0.07, 0.5, 0.93], axis=2)
+                if np.isnan(states).any()
+                else (np.quantile(states, [0.07, 0.5, 0.93], axis=2))
+            )
+            variance = np.square((high - low) / 3)
+            variance = variance + 0.3 * np.nanmedian(variance, axis=0) + np.square(np.gradient(centre, axis=0))
+            variance = np.maximum(variance, 1e-4 * np.nanmean(variance, axis=0))
+        scale = np.sqrt(np.where(variance > 1e-20 * centre**2, variance, 1e-4 * centre**2))
+        return np.nan_to_num(centre[:-1]), np.where(scale > 0, scale, 1)[:-1]
+
+    def _needs_more_descents(self, plans: Plans) -> bool:
+        """Doubles the rounds of coordinate descent while that still changes the actions."""
+        if self._run.facts["one search"]:
+            return False
+        before, actions = self._sizes["descents"], self._record(replace(plans, sizes=self._sizes))["recorded actions"]
+        while self._sizes["descents"] < _MOST_DESCENTS:
+            more = self._sizes | {"descents": 2 * self._sizes["descents"]}
+            coarse, actions = actions[:-1], self._record(replace(plans, sizes=more))["recorded actions"]
+            if not (np.square(coarse - actions[:-1]).mean(axis=(0, 2)) > 1e-5 * np.square(coarse).mean((0, 2))).any():
+                break
+            self._sizes = more
+        return self._sizes["descents"] > before
+
+    def _backwards(self, estimates: np.ndarray, frame: Frame, check: bool) -> tuple[Plans, np.ndarray]:
+        """The plans on a frame, and the actions at its centre. A path is a point of the design in one replica."""
+        run, design, (centre, scale) = self._run, self._design, frame
+        count, replicas = len(design.points), estimates.shape[1]
+        paths, tables, middle = Paths(count * replicas, 0, 0), [], []
+        fixed = run.upload(design.shared | self._nodes | {"estimated unknowns": np.tile(estimates, count)}, "float64")
+        sizes = self._sizes | {"steps": run.steps, "nodes": len(self._nodes["node weights"]), "mirror": 1}
+        ahead = design.value(np.zeros((count, replicas)), scale[-1])
+        noise_cost, spread, actions = np.zeros(replicas), np.zeros(replicas), np.zeros((self._p, paths.count))
+        for step in reversed(range(run.steps)):
+            points = centre[step][:, None] + scale[step][:, None] * design.points.T[..., None]
+            states, last = by_name(run.facts["states"], points.reshape(self._d, -1)), step == run.steps - 1
+            if last:  # the terminal cost is used as it is, and fitted only for its curvature
+                values = run.call("terminal", states, sizes | {"paths": paths.count, "knots": 1})["cost"]
+                ahead = design.value(values.reshape(count, replicas), scale[step])
+                spread = np.abs(np.nan_to_num(ahead["value linear"])).sum(axis=0)
+            after = min(step + 1, run.steps - 1)
+            ahead |= {"value centre": centre[after], "value scale": scale[after]}
+            inputs = states | {name: np.tile(each, count) for name, each in ahead.items()} | {"first action": actions}
+            flags = {
+                "step": step,
+                "last": int(last),
+                "warm": int(not last),
+                "newtons": 2 if self._small and not last else 7,
+            }
+            outputs = run.launch("backup", "float64", paths, fixed | run.upload(inputs, "float64"), sizes | flags)
+            found = {name: run.device.to_numpy(each) for name, each in outputs.items()}
+            actions = found["found action"]
+            found = {name: each.reshape(*each.shape[:-1], count, replicas) for name, each in found.items()}
+            curvature = found["found curvature"].mean(axis=-2)
+            slope = found["found gradient"] - np.einsum("ijr,jnr->inr", curvature, found["found action"])
+            tables.append(design.slope(slope) | {"policy curvature": curvature})
+            middle.append((found["found action"][:, 0], found["found gradient"][:, 0]))
+            ahead = design.value(found["found value"], scale[step])
+            noise_cost += found["found noise cost"].mean(axis=0)
+        stacked = {name: np.array([each[name] for each in reversed(tables)]) for name in tables[0]}
+        stacked |= {"policy centre": centre, "policy scale": scale}
+        greedy, gradients = np.moveaxis(np.array(middle[::-1]), 1, 0)
+        budget = dither_budget(run, noise_cost, spread)
+        stacked["policy dither"] = self._dither(stacked, greedy, gradients, budget, check)
+        return Plans(estimates, stacked, dict(self._sizes), design.shared), greedy
+
+    def _dither(
+        self, tables: Values, greedy: np.ndarray, gradients: np.ndarray, budget: np.ndarray, check: bool
+    ) -> np.ndarray:
+        """For each entry, the largest dither that keeps to the budget at the centres of a few steps."""
+        run, p = self._run, self._p
+        shape = (2, p, len(_LADDER), len(budget))  # a sign, an entry, a size and a replica
+
+        def spread(values: np.ndarray) -> np.ndarray:
+            return np.broadcast_to(values, (len(values), *shape)).reshape(len(values), -1)
+
+        unit, excess = np.eye(p)[:, None, :, None, None], np.zeros(shape[1:])
+        steps = np.unique(np.linspace(0, run.steps - 1, 3).astype(int))
+        for step in steps:
+            start = spread(greedy[step][:, None, None, None])
+            buffers = by_name(run.facts["states"], spread(tables["policy centre"][step][:, None, None, None]))
+            buffers |= {"free actions": start, "dither size": spread(unit * _LADDER[:, None])}
+            buffers["dither draws"] = spread(unit * np.array([1, -1])[:, None, None, None])
+            sizes = {"step": step, "paths": start.shape[1], "mirror": 1}
+            found = run.call("dithered", buffers, sizes)
+            change = (found["action"] - start).reshape(p, *shape)
+            costs, plain = found["cost"].reshape(shape), run.call("running", buffers, sizes)["cost"].reshape(shape)
+            ahead = (
+                gradients[step][:, None, None, None]
+                + np.einsum("ijr,j...r->i...r", tables["policy curvature"][step], change) / 2
+            )
+            excess += (costs - plain + (ahead * change).sum(axis=0)).mean(axis=0) * run.steps / len(steps)
+            for share in (0.25, 0.5, 0.75) if check else ():
+                between = run.call("running", buffers | {"free actions": start + share * change.reshape(p, -1)}, sizes)
+                above = between["cost"].reshape(shape) - (share * costs + (1 - share) * plain)
+                if (above > 1e-9 * (np.abs(costs) + np.abs(plain) + budget)).any():
+                    kind = "cost that is convex" if run.facts["sign"] > 0 else "reward that is concave"
+                    message = f"the planner needs a running {kind} in the controls, and this one is not"
+                    raise SolveError(located(run.facts["costs"][0], message, "use langevin once the params are known"))
+        within = np.logical_and.accumulate(excess <= budget, axis=1).sum(axis=1)
+        return np.append(_LADDER[:-1], math.inf)[np.maximum(within - 1, 0)]

@@ -1,0 +1,43 @@
+"""The planner that suits a problem, and the part of a result that describes the greedy policy of an estimate."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..result import Estimate, Result
+from ..run import Run
+from .convex import ConvexPlanner
+from .plans import Plans, Policy
+from .posterior import by_name
+from .quadratic import QuadraticPlanner
+
+Planner = QuadraticPlanner | ConvexPlanner
+_BUDGET = 3e8  # arithmetic operations of the dynamics; the convex policy does some twenty times as many
+
+
+def planner_of(run: Run) -> Planner:
+    return QuadraticPlanner(run) if run.facts["planner"] == "quadratic" else ConvexPlanner(run)
+
+
+def assess(run: Run, plans: Plans) -> tuple[Estimate, dict[str, Estimate], int | None]:
+    """The value and the reports of one policy in the run's system, and the paths behind them."""
+    exact = None if plans.costs is None else Estimate(run.facts["sign"] * float(plans.costs[0, 0]), 0.0)
+    if exact and not run.facts["reports"]:
+        return exact, {}, None
+    rollouts = plans.rollouts(replace(run, callback=None))
+    value, reports, paths = rollouts.estimates(None, "float64", _BUDGET, lambda _, found: 3e-4 * np.abs(found.mean))
+    return exact or value, reports, paths
+
+
+def greedy_result(run: Run, planner: Planner | None, estimate: np.ndarray) -> Result:
+    learned = by_name(run.facts["unknowns"], estimate.copy())
+    result = Result(run.algorithm, run.seed, maximise=run.facts["sign"] < 0, learned=learned)
+    if planner is None:
+        return result
+    plans = planner.plan(estimate[None], strict=True)
+    value, reports, paths = assess(run, plans)
+    policy = Policy(replace(run, callback=None), plans)
+    result = replace(result, value=value, objective=value, reports=reports or None, paths=paths)
+    return replace(result, policy=policy, simulate=policy.simulate)

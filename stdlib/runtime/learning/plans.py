@@ -1,0 +1,108 @@
+"""A policy for each replica, and the paths and actions that follow from them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ..device import Paths
+from ..errors import SpecError
+from ..model import Values
+from ..queries import Query
+from ..result import Trajectories
+from ..rollouts import Rollouts
+from ..run import Run
+from .posterior import by_name
+
+
+@dataclass(frozen=True)
+class Plans:
+    """The last dimension of every array is the replica."""
+
+    estimates: np.ndarray  # of the unknowns, which each policy is the best for
+    tables: Values  # what the kernels read
+    sizes: dict[str, int] = field(default_factory=dict)
+    shared: Values = field(default_factory=dict)  # more for the kernels, with no dimension for replicas
+    costs: np.ndarray | None = None  # exact, in the run's own system: of a greedy episode and of a dithered one
+
+    @property
+    def replicas(self) -> int:
+        return self.estimates.shape[-1]
+
+    def finite(self) -> np.ndarray:
+        tables = [table for name, table in self.tables.items() if name != "policy dither"]
+        return np.all([np.isfinite(table.reshape(-1, self.replicas).sum(axis=0)) for table in tables], axis=0)
+
+    def mended(self, good: np.ndarray, others: Plans) -> Plans:
+        """These plans where they are good, and the others elsewhere."""
+        return replace(
+            self,
+            estimates=np.where(good, self.estimates, others.estimates),
+            tables={name: np.where(good, table, others.tables[name]) for name, table in self.tables.items()},
+            costs=None if self.costs is None or others.costs is None else np.where(good, self.costs, others.costs),
+        )
+
+    def only(self, replica: int) -> Plans:
+        tables = {name: table[..., replica : replica + 1] for name, table in self.tables.items()}
+        return replace(self, estimates=self.estimates[:, replica : replica + 1], tables=tables, costs=None)
+
+    def rollouts(self, run: Run, paths: int = 1, explores: bool = False, believes: bool = False) -> Rollouts:
+        """Path n follows the policy of replica n % replicas, in the run's system or in the one that it believes."""
+        replica = np.arange(paths) % self.replicas
+        own = {"replica number": replica, "estimated unknowns": self.estimates[:, replica if believes else [0]]}
+        flags = {"replicas": self.replicas, "explores": int(explores), "believes": int(believes)}
+        return Rollouts(run, self.tables | self.shared | own, self.sizes | flags)
+
+
+@dataclass(frozen=True)
+class Policy:
+    """One replica's policy. With `seed` it explores, and its random draws are fixed by the seed and the step."""
+
+    run: Run
+    plans: Plans
+    seed: tuple[int, ...] | None = None
+
+    @property
+    def exploring(self) -> bool:
+        return self.seed is not None
+
+    @property
+    def estimate(self) -> Values:
+        """The values of the unknowns that this policy was planned for."""
+        return by_name(self.run.facts["unknowns"], self.plans.estimates[:, 0].copy())
+
+    def __call__(self, t: float, x: Any) -> Any:
+        """The action at time t. `x` is all states in the order declared, (d,) or (n, d); the answer (p,) or (n, p)."""
+        run, query = self.run, Query.of(self.run, t, x)
+        rng = np.random.default_rng([*(self.seed or ()), query.step])
+        draws = {
+            name: rng.standard_normal((*shape, 1)) if law == "normal" else rng.random((*shape, 1))
+            for name, shape, law in [*run.facts["step draws"], ("dither draws", (run.facts["free actions"],), "normal")]
+        }
+        world = self.plans.rollouts(run, explores=self.exploring)
+        inputs = run.upload(world.buffers | draws | by_name(run.facts["states"], query.states), "float64")
+        paths = Paths(query.states.shape[1], run.seed, 0)
+        found = run.launch("act", "float64", paths, inputs, world.integers(step=query.step))
+        return query.answer(run.device.to_numpy(found["all actions"]))
+
+    def simulate(
+        self, paths: int = 1000, params: Mapping[str, Any] | None = None, seed: int | None = None
+    ) -> Trajectories:
+        """Fresh paths under this policy, perhaps in a world with other params."""
+        if (steps := self.run.with_params(params).steps) != self.run.steps:
+            raise SpecError(f"this policy is for {self.run.steps} steps, so it cannot be simulated with {steps}")
+        return self.plans.rollouts(self.run, explores=self.exploring).simulate(paths, params, seed)
+
+
+def dither_budget(run: Run, noise_cost: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """What each entry's dither may add to an episode's cost. In all, that is about what the noise itself adds.
+
+    A cost that is linear in the noise has only its `spread` to go by.
+    """
+    scale = np.where(np.abs(noise_cost) > 1e-9 * spread, np.abs(noise_cost), np.where(spread > 0, spread, 1))
+    scale = np.where(scale < math.inf, scale, 1)
+    return run.options.get("dither", 1) ** 2 * scale / run.facts["free actions"]
