@@ -85,7 +85,7 @@ class LinearQuadratic:
     def functions(self) -> list[Function]:
         problem, sign = self.problem, -1 if self.problem.maximise else 1
         moves = arrays.flatten(map(self._on_point, self.moves))
-        pull = read(Buffer("direction", moves.shape, Level.PATH))
+        pull = read(Buffer("unit direction", moves.shape, Level.PATH))
         slopes = Gradient(arrays.inner(pull, moves), [self._point]).array(self._point)
         start = arrays.flatten(self._on_point(state.initial) for state in problem.states)
         rate = mul(sign, problem.running)
@@ -109,7 +109,7 @@ class LinearQuadratic:
         ]
 
     def _form(self, name: str, node: Node) -> Function:
-        value, direction = self._on_point(scalar(node)), read(Buffer("direction", self._point.shape, Level.PATH))
+        value, direction = self._on_point(scalar(node)), read(Buffer("unit direction", self._point.shape, Level.PATH))
         gradient = Gradient(value.node, [self._point]).array(self._point)
         curvature = Gradient(arrays.inner(direction, gradient), [self._point]).array(self._point)
         results = {"value": value, "gradient": gradient, "curvature": curvature}

@@ -53,7 +53,7 @@ class Matrices:
         """A function at the centre, for each unit direction and each column of `draws`, as (..., size, columns)."""
         count = draws.shape[1]
         centres, directions = np.tile(self.centre[:, None], size * count), np.repeat(np.eye(size), count, axis=1)
-        found = self.at(name, step, centres, direction=directions, step_draws=np.tile(draws, size))
+        found = self.at(name, step, centres, unit_direction=directions, step_draws=np.tile(draws, size))
         return {key: values.reshape(*values.shape[:-1], size, count) for key, values in found.items()}
 
     def _forms(self, name: str, step: int, draws: np.ndarray) -> np.ndarray:

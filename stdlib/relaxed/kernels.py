@@ -1,0 +1,180 @@
+"""The kernels of relaxed. Each does one time step of all paths, because a regression comes between any two."""
+
+from __future__ import annotations
+
+from ctlc.compiler import arrays, graph
+from ctlc.compiler.arrays import Array, elementwise, flatten, inner, read, scalar
+from ctlc.compiler.checker.usage import at_step
+from ctlc.compiler.derivatives import Gradient
+from ctlc.compiler.graph import ZERO, Buffer, Node, integer
+from ctlc.compiler.operations import add, apply, clip, mul, neg, real, sign, sub, total
+from ctlc.compiler.problem import DT, STEP, Draw, Problem
+from ctlc.compiler.program import Kernel, put
+from ctlc.stdlib.policies import split, state_vector
+from ctlc.stdlib.relaxed.cloud import PARTICLE, Cloud, local
+from ctlc.stdlib.relaxed.hamiltonian import TEMPERATURE, Hamiltonian
+from ctlc.stdlib.relaxed.statistics import store
+from ctlc.stdlib.relaxed.value import scaled
+
+_PARTICLE_STREAMS = 1 << 29
+
+
+def _give(kernel: Kernel, results: dict[str, Array | Node]) -> None:
+    found = {name: each if isinstance(each, Array) else scalar(each) for name, each in results.items()}
+    kernel.do(*(put(kernel.output(name, array.shape), array) for name, array in found.items()))
+
+
+class _Arrival:
+    """Where paths arrive at a time step, before the states' bounds hold them back."""
+
+    def __init__(self, kernel: Kernel, problem: Problem) -> None:
+        self._buffer = local("arrival point", state_vector(problem).size)
+        self._states = split(read(self._buffer), [state.buffer for state in problem.states])
+        for state in problem.states:
+            if (box := state.domain) and box.low and box.high:
+                ends = (at_step(end, real(STEP)) for end in (box.low, box.high))
+                self._states[state.buffer] = elementwise(clip, self._states[state.buffer], *ends)
+        kernel.do(*(put(buffer, value) for buffer, value in self._states.items()))
+
+    def slopes(self, node: Node) -> Array:
+        """The gradient of a function of the states."""
+        gradient = Gradient(node, self._states)
+        return flatten(map(gradient.array, self._states))
+
+    def pulled_back(self, slopes: Array) -> Array:
+        along = local("state slopes", *slopes.shape)
+        paired = inner(read(along), flatten(self._states.values()))
+        return arrays.substitute(Gradient(paired, [self._buffer]).array(self._buffer), {along: slopes})
+
+
+def start_kernel(problem: Problem) -> Kernel:
+    kernel = Kernel("start", "Draws the initial states.")
+    for stream, draw in enumerate(problem.start_draws):
+        kernel.sample(draw, stream)
+    _give(kernel, {"next state": flatten(state.initial for state in problem.states)})
+    return kernel
+
+
+def end_kernel(problem: Problem) -> Kernel:
+    kernel = Kernel("end", "The terminal cost, its gradient and the reports.")
+    arrival, cost = _Arrival(kernel, problem), mul(-1 if problem.maximise else 1, problem.terminal)
+    reports = {f"report {name}": report for name, report in problem.reports.items()}
+    gradient = arrival.pulled_back(arrival.slopes(cost))
+    _give(kernel, {"all states": state_vector(problem), "path cost": cost, "state gradient": gradient, **reports})
+    return kernel
+
+
+def step_kernel(model: Hamiltonian) -> Kernel:
+    """Flags say what follows once the law is found: the adjoint, a drawn action, the next state, the details."""
+    kernel, problem = (
+        Kernel("step", "Finds each path's Gibbs law of actions, and takes a step under it."),
+        model.problem,
+    )
+    arrival, cloud = _Arrival(kernel, problem), Cloud(kernel, model)
+    cloud.settle()
+    level = add(add(model.running, model.future), cloud.entropy())
+    results = {"mean cost": model.running, "mean entropy": cloud.entropy(), "least hamiltonian": level}
+    _give(
+        kernel,
+        {"all states": state_vector(problem), "mean action": arrays.substitute(model.actions, model.means), **results},
+    )
+    with kernel.when("detailed"):
+        _details(kernel, model, cloud)
+    with kernel.when("backward"):
+        _adjoint(kernel, model, cloud, arrival)
+    with kernel.when("drawing"):
+        drawn = cloud.draw()
+        _give(kernel, {"drawn action": cloud.at(model.actions, drawn)})
+    with kernel.when("forward"):
+        for stream, draw in enumerate(problem.step_draws, len(problem.start_draws)):
+            kernel.sample(draw, stream)
+        if problem.continuous:
+            _averaged_move(kernel, model, cloud)
+        else:
+            _drawn_move(kernel, model, cloud, drawn)
+    return kernel
+
+
+def detail_names(model: Hamiltonian) -> list[str]:
+    """The buffers that describe a path's law, which the kernel gives as "NAME found"."""
+    return list(dict.fromkeys(place.data.name for place in _described(model)))
+
+
+def _described(model: Hamiltonian) -> list[Node]:
+    every = model.statistics.all
+    prices = [each.beside("price") for each in every] if model.problem.continuous else []
+    return [*(each.mean for each in every), *prices, *(read(model.hessian).nodes if model.steered else ())]
+
+
+def _details(kernel: Kernel, model: Hamiltonian, cloud: Cloud) -> None:
+    places = _described(model)
+    outputs = {b: kernel.output(f"{b.name} found", b.shape) for b in dict.fromkeys(place.data for place in places)}
+    kernel.do(store(graph.load(outputs[place.data], place.args), place) for place in places)
+    shown = {"centre": cloud.centre, "scale": cloud.scale, "mean": cloud.mean, "deviation": cloud.deviation}
+    _give(kernel, {f"last {name}": read(buffer) for name, buffer in (shown | {"damping": cloud.damping}).items()})
+
+
+def _adjoint(kernel: Kernel, model: Hamiltonian, cloud: Cloud, arrival: _Arrival) -> None:
+    """The gradient of the least Hamiltonian by the state. The law is optimal, so its own change adds nothing."""
+    size, objective = model.value.size, model.total
+    if model.problem.continuous and not model.steered and graph.dependents(model.shock.nodes, model.states):
+        # Z is the Hessian times the diffusion, here along one direction of random signs.
+        for stream, draw in enumerate(model.problem.step_draws, len(model.problem.start_draws)):
+            kernel.sample(draw, stream)
+        shock = arrays.substitute(model.shock, {buffer: read(buffer).map(sign) for buffer in model.draws})
+        kernel.do(put(z := local("z along signs", size), model.value.curvature(model.landing, shock)))
+        objective = add(objective, mul(model.problem.discount, inner(read(z), shock)))
+    found, energy = arrival.slopes(objective), cloud.at(cloud.energy)
+    if graph.dependents(energy.nodes, model.states):
+        within = local("gradient within the cloud", size)
+        if cloud.group:
+            slopes = arrival.slopes(inner(cloud.share(), energy))
+        else:
+            slopes = cloud.weighted(arrival.slopes(energy.node))
+        cloud.over(folds=put(within, slopes))
+        found = elementwise(add, found, scaled(TEMPERATURE, read(within)))
+    _give(kernel, {"state gradient": arrival.pulled_back(scaled(graph.load(DT), found))})
+
+
+def _mirrored(model: Hamiltonian, array: Array) -> Array:
+    """An expression at the opposite draws, which are just as likely."""
+    opposite = {
+        draw.buffer: read(draw.buffer).map(neg if draw.law == "normal" else lambda u: sub(1, u))
+        for draw in model.problem.step_draws
+    }
+    return arrays.substitute(array, opposite)
+
+
+def _luck(model: Hamiltonian, following: Array, mirrored: Array) -> Node:
+    """What the noise added to the cost to go. Its mean is exactly zero, so estimates can do without it."""
+    return mul(mul(0.5, model.worth), sub(model.value.at(following), model.value.at(mirrored)))
+
+
+def _averaged_move(kernel: Kernel, model: Hamiltonian, cloud: Cloud) -> None:
+    shock = model.statistics.resolved(model.shock)
+    if model.steered and not model.diagonal:
+        # Each particle brings a Brownian motion of its own, so their sum has the averaged covariance.
+        summed = local("summed shock", model.value.size)
+        own = {buffer: Buffer(f"{buffer.name} of a particle", buffer.shape, buffer.level) for buffer in model.draws}
+        kernel.do(put(summed, shock.map(lambda _: ZERO)))
+        with kernel.loop(PARTICLE, integer("particles")):
+            for stream, draw in enumerate(model.problem.step_draws, _PARTICLE_STREAMS):
+                kernel.sample(Draw(own[draw.buffer], draw.law), stream, PARTICLE)
+            term = arrays.substitute(cloud.at(shock), {old: read(new) for old, new in own.items()})
+            term = cloud.weighted(scaled(apply("pow", cloud.share().node, -0.5), term))
+            kernel.do(put(summed, elementwise(add, read(summed), term)))
+        shock = read(summed)
+    shock = scaled(apply("sqrt", graph.load(DT)), shock)
+    following = elementwise(lambda *terms: total(terms), model.landing, shock, model.jump)
+    mirrored = elementwise(add, elementwise(sub, model.landing, shock), _mirrored(model, model.jump))
+    results = {"landing point": model.landing, "next state": following, "mirrored next": mirrored}
+    _give(kernel, {**results, "cost paid": model.running, "step luck": _luck(model, following, mirrored)})
+
+
+def _drawn_move(kernel: Kernel, model: Hamiltonian, cloud: Cloud, drawn: Array) -> None:
+    following = cloud.at(flatten(state.next for state in model.problem.states), drawn)
+    mirrored, cost = _mirrored(model, following), cloud.at(scalar(model.cost), drawn).node
+    priced = [each for each in model.statistics.all if each.mean in (model.running, model.future)]
+    chance = total(sub(cloud.at(scalar(each.value), drawn).node, each.mean) for each in priced)
+    results = {"landing point": cloud.at(model.landing, drawn), "next state": following, "mirrored next": mirrored}
+    _give(kernel, {**results, "cost paid": cost, "step luck": add(chance, _luck(model, following, mirrored))})

@@ -1,0 +1,172 @@
+"""A Gibbs feedback law, step by step, and the launches that act on it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ..device import Paths
+from ..errors import SpecError
+from ..model import Values
+from ..numpy_ops import Tensor
+from ..rollouts import FIRST_FREE_SWEEP, Rollouts
+from ..run import Run
+from .regression import Fit
+from .tables import Effort, Shape
+
+TRAINING, PILOTS, QUERIES = range(FIRST_FREE_SWEEP, FIRST_FREE_SWEEP + 3)
+_SWEEPS = 8  # each time step has its own of each kind
+_FLAGS = ("forward", "backward", "drawing", "detailed")
+_VARIANTS = 16
+
+
+@dataclass(frozen=True)
+class Step:
+    """The law at one time. The fit defines it; the rest says how a cloud finds it."""
+
+    fit: Fit
+    effort: Effort
+    centre: np.ndarray  # with `scale`, the window from which every cloud starts
+    scale: np.ndarray
+    factor: np.ndarray  # of the correlation within a cloud
+    damping: float = 0.5  # of the first change of prices
+    shortfall: float = 0.0  # the error in the Hamiltonian that more effort would have removed
+
+
+@dataclass(frozen=True)
+class Engine:
+    run: Run
+    temperature: float
+    outcomes: Values
+    precision: str = "float64"
+
+    @property
+    def shape(self) -> Shape:
+        facts = self.run.facts
+        return Shape(facts["coordinates"], facts["separable"], facts["gaussian"])
+
+    def inputs(self, time: int, step: Step, variant: int = 0) -> tuple[Values, dict[str, int]]:
+        # Tables differ between steps, so that their errors average out.
+        buffers, sizes = self.shape.inputs(
+            step.effort, step.factor, (time + variant) % _VARIANTS, self.run.options.get("step", 1.0)
+        )
+        own = {"window centre": step.centre, "window scale": step.effort.reach * step.scale}
+        own |= {"first damping": np.array(step.damping), "the temperature": np.array(self.temperature)}
+        sizes |= {"step": time, "features": step.fit.features, "outcomes": len(self.outcomes["outcome weights"])}
+        return buffers | own | step.fit.buffers | self.outcomes, sizes
+
+    def work(self, step: Step) -> float:
+        """Roughly the arithmetic operations of one path in this step."""
+        sizes = {"features": step.fit.features, "outcomes": len(self.outcomes["outcome weights"])}
+        counts = self.run.facts["energy work"]
+        energy = sum(count * math.prod(sizes[name] for name in key) for key, count in counts) + 30 * self.shape.size
+        return self.shape.work(step.effort) * energy
+
+    def launch(
+        self, time: int, step: Step, arrivals: Tensor, paths: Paths, *flags: str, draw_moves: int = 8
+    ) -> dict[str, Tensor]:
+        buffers, sizes = self.inputs(time, step, paths.first)
+        sizes |= {flag: int(flag in flags) for flag in _FLAGS} | {"draw moves": 1 + draw_moves}
+        inputs = self.run.upload(buffers, self.precision) | {"arrival point": arrivals}
+        return self.run.launch(
+            "step", self.precision, replace(paths, sweep=paths.sweep + _SWEEPS * (1 + time)), inputs, sizes
+        )
+
+    def at(self, time: int, step: Step, points: np.ndarray, *flags: str) -> Values:
+        """The kernel at states on the host, (d, n)."""
+        arrivals = self.run.device.array(points, self.precision)
+        return self.fetch(self.launch(time, step, arrivals, Paths(points.shape[1], self.run.seed, PILOTS), *flags))
+
+    def start(self, paths: Paths) -> Tensor:
+        return self.run.launch("start", self.precision, paths, {}, {"step": 0})["next state"]
+
+    def end(self, arrivals: Tensor) -> dict[str, Tensor]:
+        paths = Paths(arrivals.shape[-1], self.run.seed, PILOTS)
+        return self.run.launch("end", self.precision, paths, {"arrival point": arrivals}, {"step": self.run.steps})
+
+    def fetch(self, outputs: Mapping[str, Tensor]) -> Values:
+        return _Fetched(self.run, outputs)
+
+    def call(self, name: str, time: int, step: Step, found: Values, **given: np.ndarray) -> Values:
+        """A generated function under the laws that a detailed launch found, repeated to fill the given columns."""
+        buffers, sizes = self.inputs(time, step)
+        paths = found["all states"].shape[-1]
+        count = max([paths, *(each.shape[-1] for each in given.values())])
+        own = {name: found[f"{name} found"] for name in self.run.facts["details"]} | {"all states": found["all states"]}
+        own = {name: np.tile(each, count // paths) for name, each in own.items()}
+        own |= {name.replace("_", " "): each for name, each in given.items()}
+        return self.run.call(name, buffers | own, sizes | {"paths": count})
+
+
+class _Fetched(dict):
+    """A launch's outputs, each brought to the host when it is first read. Those behind a flag may hold nothing."""
+
+    def __init__(self, run: Run, outputs: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self._device, self._outputs = run.device, outputs
+
+    def __missing__(self, name: str) -> np.ndarray:
+        return self.setdefault(name, self._device.to_numpy(self._outputs[name]))
+
+
+@dataclass
+class Journey:
+    """Paths on their way forward. `cost` and `entropy` are discounted totals, and `luck` is noise in them of mean 0."""
+
+    engine: Engine
+    paths: Paths
+    cost: Any = 0.0
+    entropy: Any = 0.0
+    luck: Any = 0.0
+    last: Values = field(default_factory=dict)
+
+    def through(self, steps: Sequence[Step]) -> Iterator[Values]:
+        """Yields each step's outputs before its cost is added."""
+        engine, run = self.engine, self.engine.run
+        discount, arrivals = float(run.call("settings")["discount"]), engine.start(self.paths)
+        flags = ("forward",) if run.facts["continuous"] else ("forward", "drawing")
+        for time, step in enumerate(steps):
+            found = engine.launch(time, step, arrivals, self.paths, *flags)
+            yield engine.fetch(found)
+            weight, arrivals = discount**time * run.dt, found["next state"]
+            self.cost = self.cost + weight * found["cost paid"]
+            self.entropy = self.entropy + weight * found["mean entropy"]
+            self.luck = self.luck + weight * found["step luck"]
+        found = engine.end(arrivals)
+        self.last = engine.fetch(found)
+        totals = (self.cost + discount ** len(steps) * found["path cost"], self.entropy, self.luck)
+        self.cost, self.entropy, self.luck = map(run.device.to_numpy, totals)
+
+
+@dataclass(frozen=True)
+class LawRollouts(Rollouts):
+    """Gives recorded paths, and the cause of a failure, as for any other policy."""
+
+    engine: Engine | None = None
+    steps: Sequence[Step] = ()
+
+    def outputs(self, paths: Paths, precision: str = "float64", **changed: int) -> Values:
+        assert self.engine
+        run, rows = self.run, []
+        if run.steps != len(self.steps):
+            raise SpecError(f"this policy is for {len(self.steps)} steps, so it cannot be simulated with {run.steps}")
+        journey = Journey(replace(self.engine, run=run, precision=precision), paths)
+        action = "mean action" if run.facts["continuous"] else "drawn action"
+        for found in journey.through(self.steps):
+            rows.append((found["all states"], found[action], run.device.to_numpy(journey.cost) + np.zeros(paths.count)))
+        states, actions, costs = zip(*rows, strict=True)
+        last = journey.last
+        discount = float(run.call("settings")["discount"]) ** run.steps
+        running = journey.cost - discount * last["path cost"] if np.isfinite(last["path cost"]).all() else costs[-1]
+        return {
+            "recorded states": np.array([*states, last["all states"]]),
+            "recorded actions": np.array(actions),
+            "recorded costs": np.array([*costs, running]),
+            "path cost": journey.cost,
+            "state size": np.abs(last["all states"]).sum(axis=0),
+            **{f"report {name}": last[f"report {name}"] for name, _, _ in run.facts["reports"]},
+        }
