@@ -33,6 +33,8 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
     On tensors this small torch's own threads gain nothing, and on a busy machine they spin for most of the time.
     """
+    # Once glibc has seen a block this large freed, it keeps smaller ones, and tapes cost no more page faults.
+    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
     usual = torch.get_num_threads()
     count = min(usual, _MOST_THREADS)
     pool, all_started = ThreadPoolExecutor(count, thread_name_prefix="ctlc"), threading.Barrier(count)
