@@ -11,7 +11,7 @@ from typing import Any
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, read, scalar
 from ctlc.compiler.graph import ZERO, Buffer, Level, Node, walk
-from ctlc.compiler.operations import add, mul, total
+from ctlc.compiler.operations import add, mul
 from ctlc.compiler.problem import DT, STEP, Problem
 from ctlc.compiler.program import Effect, Function, Kernel, put
 from ctlc.compiler.tangents import Tangent, unit_vector
@@ -81,14 +81,16 @@ class Chain:
         """The Jacobian of one step times a vector, times a number."""
         if not arrays.is_short(self.size):
             return Tangent({self.x: direction}).array(self.next).map(lambda node: mul(factor, node))
-        # With few states, all directions share the Jacobian's entries, and its zeros fold away.
-        return self.next.map(
-            lambda node: total(mul(mul(factor, each.of(node)), direction.at(n)) for n, each in enumerate(self._along))
-        )
+        return arrays.matmul(self.jacobian.map(lambda node: mul(factor, node)), direction)
 
     @functools.cached_property
-    def _along(self) -> list[Tangent]:
-        return [Tangent({self.x: unit_vector(self.size, graph.whole(n))}) for n in range(self.size)]
+    def jacobian(self) -> Array:
+        """Of one step, for few states. All directions share its entries, and its zeros fold away."""
+        columns = [self._column(graph.whole(n)) for n in range(self.size)]
+        return arrays.build((self.size, self.size), lambda row, column: columns[column.data].at(row))
+
+    def _column(self, index: Node) -> Array:
+        return Tangent({self.x: unit_vector(self.size, index)}).array(self.next)
 
     @contextlib.contextmanager
     def steps(self, kernel: Kernel, carried: Iterable[Buffer] = ()) -> Iterator[Step]:

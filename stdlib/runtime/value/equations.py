@@ -82,8 +82,9 @@ class GradientEquations(Equations):
     def __init__(self, run: Run, states: np.ndarray, memory: int, degree: float = math.inf) -> None:
         super().__init__(run, states, memory, degree)
         self._decay = run.options.get("trace", 1.0)
-        # The matrix costs more than the rest of a step, and changes little in a small part of the chain's memory.
-        self._stride = max(1, memory // 16, min(memory, run.facts["features"] // 16)) if self._decay == 1 else 1
+        # The matrix costs more than the rest of a step. Its error only scales the small step from guess to solution.
+        thinned = max(memory // 16, min(memory // 2, max(4 * (self.whitening.condition < 30), self.unknowns // 16)))
+        self._stride = max(1, thinned) if self._decay == 1 else 1
 
     @staticmethod
     def settle(pilot: Chains) -> Mixing:
@@ -173,6 +174,5 @@ class ValueEquations(Equations):
 
 
 def product(matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """A matrix product that wakes no threads of BLAS, which would spin beside the kernels' own."""
-    width = max(1, 200_000 // matrix.size)
-    return np.hstack([matrix @ columns[:, n : n + width] for n in range(0, columns.shape[1], width)])
+    """Small products stay out of BLAS, whose threads would go on spinning beside the next kernel's."""
+    return np.einsum("ij,jn->in", matrix, columns) if matrix.size < 1024 else matrix @ columns
