@@ -7,10 +7,11 @@ import math
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, read, scalar
 from ctlc.compiler.graph import ZERO, Buffer, Level, Node, load, walk
-from ctlc.compiler.indexing import sum_over
+from ctlc.compiler.indexing import rewrite, sum_over
 from ctlc.compiler.operations import add, apply, clip, div, mul, real, sub, total, where
 from ctlc.compiler.problem import STEP, Draw, Problem
 from ctlc.compiler.program import Function, Kernel, Plan, put
+from ctlc.compiler.tangents import Tangent, unit_vector
 from ctlc.stdlib.closed_loop import work
 from ctlc.stdlib.features import Features, basis_objection
 from ctlc.stdlib.stationary import Chain, advance_kernel, probe_kernel, stationary_objection
@@ -40,12 +41,15 @@ def value_plan(chain: Chain, features: Features, on_gradients: bool) -> Plan:
     )
     kernels += [gradient_kernel(chain, features, unrolled=True)] if unrolled else []
     switches = _switch_count(chain, features) if on_gradients else ZERO
+    seen = _seen_states(chain, features)
     functions = [
         *chain.functions(),
         *features.functions(),
         Function("cost", "The cost of one step.", {"cost": scalar(chain.cost)}, per_path=True),
         Function("switches", "A number that changes wherever a step may jump.", {"count": scalar(switches)}, True),
     ]
+    if seen:
+        functions.append(Function("seen states", "The states, with angles by their phase.", {"states": seen}, True))
     if chain.actions:
         functions.append(Function("policy", "All actions.", {"actions": arrays.flatten(chain.actions.values())}, True))
     basis_work = work(features.values.nodes)[""] + 2 * count
@@ -54,6 +58,7 @@ def value_plan(chain: Chain, features: Features, on_gradients: bool) -> Plan:
     facts = chain.facts() | features.facts()
     facts |= {
         "unrolled": unrolled,
+        "angles": seen is not None,
         "switches": switches is not ZERO,
         "bounded": any(state.domain for state in chain.problem.states),
         "point work": chain.work() + basis_work,
@@ -61,6 +66,28 @@ def value_plan(chain: Chain, features: Features, on_gradients: bool) -> Plan:
         + (size * (basis_work + 3 * count) + count * pushing if on_gradients else basis_work + 2 * count**2),
     }
     return Plan(kernels, functions, facts)
+
+
+def _seen_states(chain: Chain, features: Features) -> Array | None:
+    """An angle that enters only through sines and cosines may wind on for ever. A mix of those then stands for it."""
+    reports = [node for report in chain.problem.reports.values() for node in chain.closed(report).nodes]
+    read_off = [chain.cost, *features.values.nodes, *reports]
+    waves = [node for node in walk(read_off) if node.op in ("sin", "cos") and node.level == Level.PATH]
+    if not waves or not arrays.is_short(chain.size):
+        return None
+    frozen = load(Buffer("a wave", (), Level.PATH))
+    still = rewrite([*read_off, *chain.next.nodes], lambda old, _: frozen if old.op in ("sin", "cos") else None)
+    seen = read(chain.x).nodes
+    for n, entry in enumerate(read(chain.x).nodes):
+        along = Tangent({chain.x: unit_vector(chain.size, graph.whole(n))})
+        moves = [along.of(still[node]) for node in chain.next.nodes]
+        if (
+            entry not in walk(still[node] for node in read_off)
+            and moves == unit_vector(chain.size, graph.whole(n)).nodes
+        ):
+            own = [sum_over(wave, wave.axes) for wave in waves if entry in walk([wave])]
+            seen[n] = total(div(wave, k + 1) for k, wave in enumerate(own)) if own else entry
+    return None if seen == read(chain.x).nodes else arrays.stack([scalar(node) for node in seen])
 
 
 def _switch_count(chain: Chain, features: Features) -> Node:

@@ -51,6 +51,10 @@ class Chains:
         """(states, chains)"""
         return self.get(STATES)
 
+    def seen(self, states: np.ndarray) -> np.ndarray:
+        """States as far as the problem can tell them apart: a plan may say that some are angles."""
+        return self.call("seen states", states)["states"] if self.run.facts.get("angles") else states
+
     def get(self, name: str) -> np.ndarray:
         return self.run.device.to_numpy(self.carried[name])
 

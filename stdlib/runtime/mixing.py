@@ -51,12 +51,12 @@ def settle(
         pilot.advance(stretch, kernel)
         if watch:
             watch(pilot)
-        both = np.concatenate([before, after := pilot.states], axis=1)
+        both = pilot.seen(states := np.concatenate([before, after := pilot.states], axis=1))
         reach = np.maximum(reach, extent := np.ptp(both, axis=1))
         fixed = extent <= _COLLAPSED * reach
         restless = np.where(fixed, 0, _restlessness(both, fixed)) if not first else np.full(len(both), np.inf)
         if restless.max() <= 1:
-            return Mixing(stretch, both, fixed)
+            return Mixing(stretch, states, fixed)
         if pilot.age >= most and not first:
             break
         if pilot.age > 1000:
@@ -108,9 +108,10 @@ def require_one_class(pilot: Chains, mixing: Mixing) -> None:
     Chains that blow up out there, or are still on their way back, prove nothing.
     """
     states = mixing.states[:, :PILOT_CHAINS]
+    angles = (pilot.seen(states) != states).any(axis=1)
     centre, spread = np.median(states, axis=1, keepdims=True), np.ptp(states, axis=1, keepdims=True)
     # A state with few values, such as a regime, means nothing in between them.
-    rows = np.flatnonzero([len(np.unique(row)) > len(row) // 4 for row in states] & ~mixing.fixed)
+    rows = np.flatnonzero([len(np.unique(row)) > len(row) // 4 for row in states] & ~mixing.fixed & ~angles)
     if not rows.size:
         return
     thrown = states.copy()

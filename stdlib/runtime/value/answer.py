@@ -62,11 +62,13 @@ def extrapolated(coarse: Answer, fine: Answer) -> Answer:
 
     Euler's bias is of the order of the step, or of its root where a bound reflects the chain.
     """
-    extra = 1 / (math.sqrt(2) - 1) if coarse.on_bound else 1.0
+    # The next term of the bias, as a share of the correction, goes into the error.
+    extra, remainder = (1 / (math.sqrt(2) - 1), 0.07) if coarse.on_bound else (1.0, 0.02)
 
     def limit(a: Any, b: Any) -> Any:
         if isinstance(a, Estimate):
-            return Estimate(limit(a.mean, b.mean), np.hypot(extra * a.stderr, (1 + extra) * b.stderr))
+            noise = np.hypot(extra * a.stderr, (1 + extra) * b.stderr)
+            return Estimate(limit(a.mean, b.mean), np.hypot(noise, remainder * extra * (b.mean - a.mean)))
         if isinstance(a, dict) and b:
             return {name: limit(a[name], b[name]) for name in a}
         if callable(a):
@@ -74,7 +76,7 @@ def extrapolated(coarse: Answer, fine: Answer) -> Answer:
         return None if a is None or b is None else b + extra * (b - a)
 
     first, second = coarse.averages, fine.averages
-    names = ("value", "constant", "reports", "asymptotic_variance")
+    names = ("value", "constant", "reports")
     note = (
         f"the horizon has no step, so ctlc ran steps of {coarse.chains.run.dt:g} and {fine.chains.run.dt:g} "
         "and extrapolated to continuous time"

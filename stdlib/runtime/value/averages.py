@@ -91,7 +91,7 @@ def averages(source: Chains, h: ValueFunction, memory: int | None, budget: float
     """`memory` is None for a discounted chain that does not settle before its discount has become negligible."""
     run, alpha = source.run, discount_factor(source.run)
     averager = Averager(h, 5 if budget < BUDGET / 8 and not run.facts["continuous"] else None)
-    lead = _BURN_IN * memory if memory else int(discount_horizon(alpha))
+    lead = max(_BURN_IN * memory, run.options.get("burn_in", 0)) if memory else int(discount_horizon(alpha))
     steps = budget / averager.work
     count = steps / (lead + _WINDOW * _MOST_WINDOWS * (memory or 0))
     count = 128 * int(np.clip(count, _FEWEST_CHAINS, _MOST_CHAINS * max(1, budget / BUDGET)) // 128)

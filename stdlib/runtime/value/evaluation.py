@@ -83,6 +83,7 @@ def _precision(equations: Equations, mixing: Mixing) -> str:
     states = mixing.states[~mixing.fixed]
     sizes, spreads = np.abs(states).max(axis=1), states.std(axis=1)
     coarseness = (sizes / spreads).max() * mixing.memory**0.5
+    coarseness = np.inf if equations.run.facts["angles"] else coarseness
     if max(coarseness, equations.whitening.condition, sizes.max() / 10, 0.1 / spreads.min()) < _FLOAT32_RANGE:
         return "float32"
     equations.warnings.append("float32 cannot carry these states or this basis, so float64 was used")

@@ -127,10 +127,11 @@ def _finished(equations: Equations, early: list[Window], windows: list[Window]) 
     """The `early` steps, which too short a burn-in leaves in, add their bias to the error."""
     found = solution(equations, early + windows)
     if early:
-        bias = found.unknowns - _solved(equations, windows)[0]
-        if np.linalg.norm(bias) > np.linalg.norm(found.errors):
+        settled = solution(equations, windows)
+        bias = found.unknowns - settled.unknowns
+        if np.linalg.norm(bias) > np.linalg.norm(settled.errors):
             equations.warnings.append("burn_in is too short: its bias is most of the standard error of theta")
-        found = replace(found, errors=np.column_stack([found.errors, bias]))
+        found = replace(found, errors=np.column_stack([settled.errors, bias]))
     residuals = sum(each.residuals for each in windows)
     if found.chains >= 256 and tail_index(np.abs(residuals - residuals.mean(axis=1, keepdims=True)).max(axis=0)) < 1.7:
         equations.warnings.append(
