@@ -14,6 +14,7 @@ from ctlc.compiler.problem import PARTICLE, Domain, Draw, Problem, Reference
 from ctlc.compiler.program import Function, Kernel, Plan, put
 from ctlc.compiler.target import Target
 from ctlc.stdlib.adjoint import sweep_kernel
+from ctlc.stdlib.bound import with_bound
 from ctlc.stdlib.closed_loop import ClosedLoop
 from ctlc.stdlib.policies import smooth_flag
 from ctlc.stdlib.rollout import finite_horizon_objection, forward_kernel, policy_function, rollout_facts
@@ -64,7 +65,7 @@ def plan(problem: Problem, target: Target) -> Plan:
         "kinks": len(kinks.nodes),
         "roots": [span.located for span in suspects.roots()],
     }
-    return Plan(kernels, [*policy_function(loop), _settings(loop), *references], facts)
+    return with_bound(problem, Plan(kernels, [*policy_function(loop), _settings(loop), *references], facts))
 
 
 def _network_facts(problem: Problem) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..bound import dual_bound
 from ..errors import SolveError
 from ..options import PATH_COUNT, Rule, one_of, positive, whole
 from ..result import Estimate, Result
@@ -119,6 +120,7 @@ def _result(search: Search, heat: Heat | None) -> Result:
         value=value,
         objective=Estimate(value.mean + facts["sign"] * charge.mean, math.hypot(value.stderr, charge.stderr)),
         baseline=_baseline(kept, given) if facts["controls"] else None,
+        bound=dual_bound(kept.run, kept.policy, value),
         reports=reports or None,
         learned={name: point.buffers[name].copy() for name, _, _ in facts["learned"]} or None,
         particles={name: point.buffers[name].copy() for name, _, _ in facts["weights"]} or None,
