@@ -219,6 +219,9 @@ class Convexity:
                     pending[arg] += pending[each]
             else:
                 counts[each] = pending[each]
+        for root in [each for each in counts if each.op == "sqrt" and each.args[0].op != "sqrt"]:
+            # The cube of a norm is its square times itself.
+            counts[root] += 2 * counts.pop(root.args[0], 0)
         return counts
 
 

@@ -62,6 +62,7 @@ class Inner:
     def __init__(self, stages: Stages, sample: Sample, penalty: np.ndarray) -> None:
         self.stages, self.sample, self.penalty = stages, sample, penalty
         self.count, before = penalty.shape[1], sample[:-1]
+        self.costs = stages.cost(sample)
         self.dynamics = stages.slopes("move slopes", before, stages.steered)
         limits = len(stages.signs) * stages.actions
         slacks = stages.call("slacks", before) if limits else np.zeros((stages.steps, self.count, 0))
@@ -90,6 +91,11 @@ class Inner:
         parts = self._parts(moves, blur)
         costs = (self.stages.call(f"{name} smooth", at, kink_widths=widths).sum(axis=0) for name, at, widths in parts)
         return sum(costs) - total(self.penalty * moves)
+
+    def saving(self, moves: np.ndarray) -> np.ndarray:
+        """What some feasible deviations save, with no kink rounded off."""
+        at = Sample(self.sample.points + moves, self.sample.given)
+        return self.costs - self.stages.cost(at) + total(self.penalty * moves)
 
     def gradients(self, moves: np.ndarray, blur: np.ndarray) -> np.ndarray:
         """By each step's point, with the other steps held."""

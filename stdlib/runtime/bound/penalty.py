@@ -19,8 +19,13 @@ _RIDGE = 1e-7
 _NEAR = 0.1  # deviations of an action
 
 
-def neuron_count(states: int) -> int:
-    return min(12 * states, 48) if states <= _MOST_BENT_STATES else 0
+def _bends(stages: Stages) -> bool:
+    return not stages.is_regulator or stages.others > 0
+
+
+def neuron_count(stages: Stages) -> int:
+    states = len(stages.order)
+    return min(12 * states, 36) if _bends(stages) and states <= _MOST_BENT_STATES else 0
 
 
 def _regression(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -38,7 +43,7 @@ def _soft_sign(values: np.ndarray) -> np.ndarray:
     return values / np.sqrt(1 + values * values)
 
 
-def _fit(states: np.ndarray, targets: np.ndarray, directions: np.ndarray, shifts: np.ndarray) -> Adjoint:
+def _fit(states: np.ndarray, targets: np.ndarray, directions: np.ndarray, shifts: np.ndarray, bent: bool) -> Adjoint:
     """An affine map and bounded bends, so that it grows no faster than linearly beyond the paths."""
     standard, mean = _standardiser(states), targets.mean(axis=0)
 
@@ -48,7 +53,7 @@ def _fit(states: np.ndarray, targets: np.ndarray, directions: np.ndarray, shifts
 
     known = features(states)
     weights = _regression(known, targets - mean)
-    if shifts.size:
+    if shifts.size or not bent:
         return lambda new: mean + features(new) @ weights
     fitted = known @ weights
     index = _standardiser(fitted)
@@ -72,7 +77,7 @@ class Penalty:
 
     def __init__(self, stages: Stages, training: Sample, rng: np.random.Generator, pairs: int) -> None:
         self._stages, self._rng = stages, rng
-        d, count = stages.steered, neuron_count(len(stages.order))
+        d, count = stages.steered, neuron_count(stages)
         directions = rng.standard_normal((len(stages.order), count))
         directions *= rng.uniform(1, 2, count) / np.linalg.norm(directions, axis=0)
         shifts = np.linalg.norm(directions, axis=0) * np.linspace(-2.5, 2.5, count) * np.sign(directions[0])
@@ -83,7 +88,8 @@ class Penalty:
             gradient = self._gradients(step, training[step], self._other_draws(training[step], pairs)).mean(axis=0)
             if stages.facts["moving limits"]:
                 gradient = gradient + self._reaction(training[step : step + 1], gradient[:, d:])
-            self._adjoints[step] = _fit(stages.states(training[step]), gradient[:, :d], directions, shifts)
+            states = stages.states(training[step])
+            self._adjoints[step] = _fit(states, gradient[:, :d], directions, shifts, _bends(stages))
 
     def slopes(self, sample: Sample, pairs: int) -> np.ndarray:
         """The penalty on a path is minus the sum of these times its deviations from the policy's points."""

@@ -11,7 +11,8 @@ from .inner import Inner, Regulator, total
 from .stages import Sample, times, transposed
 
 BOUNDLESS = 1e6  # a fall of this many times the cost's scale
-_MOST_HALVINGS = 30
+_MOST_CUTS = 20
+_SLACK = 0.1  # how far a bound may overstate the saving, as a share of it
 _WIDENING = 1e-7  # of limits that leave no room, in the action's size. Wider limits keep the bound valid.
 
 
@@ -21,6 +22,11 @@ def _action_sizes(inner: Inner) -> np.ndarray:
     counts = [size for _, size in stages.facts["controls"]]
     actions = np.split(inner.sample.points[:-1, :, stages.steered :], np.cumsum(counts)[:-1], axis=2)
     return np.repeat([np.sqrt(np.square(each).mean()) or 1.0 for each in actions], counts)
+
+
+def _wanted(inner: Inner, moves: np.ndarray, tolerance: float) -> float:
+    """A large saving needs fewer digits, except without noise, where the bound can be the optimum itself."""
+    return max(tolerance, _SLACK * inner.saving(moves).mean()) if inner.stages.run.facts["random"] else tolerance
 
 
 def _rooms(inner: Inner, slacks: np.ndarray, limited: np.ndarray) -> list[np.ndarray]:
@@ -52,8 +58,7 @@ def interior_point(inner: Inner, scale: float, tolerance: float, iterations: int
     closed = sum(_rooms(inner, inner.first_slacks, limited)) <= _WIDENING * _action_sizes(inner)
     widening = np.tile(_WIDENING * _action_sizes(inner) * closed, len(inner.stages.signs))
     inner.first_slacks = inner.first_slacks + widening
-    least = 0.1 * tolerance / corners
-    blur = np.full(inner.count, 0.03 * scale / corners if inner.corners else least)
+    blur = earlier = np.full(inner.count, 0.03 * scale / corners if inner.corners else 0.1 * tolerance)
 
     def merit(moves: np.ndarray) -> np.ndarray:
         return inner.value(moves, blur) - blur * total(np.log(inner.slacks(moves)))
@@ -66,16 +71,19 @@ def interior_point(inner: Inner, scale: float, tolerance: float, iterations: int
     best = np.full(inner.count, -np.inf)
     for left in reversed(range(iterations)):
         slacks, gradients, value = inner.slacks(moves), inner.gradients(moves, blur), inner.value(moves, blur)
-        if not (value > inner.stages.cost(inner.sample) - BOUNDLESS * scale).all():
+        if not (value > inner.costs - BOUNDLESS * scale).all():
             break
-        if (blur <= least).all() or not left:
+        wanted = _wanted(inner, moves, tolerance)
+        if corners * blur.mean() <= wanted or not left:
+            reached = inner.costs - inner.saving(moves)
             lagrangian = value - total(multipliers * slacks), inner.with_forces(gradients, multipliers)
             best = np.maximum(best, inner.bound_by_curvature(*lagrangian))
-            if not (value - best).mean() <= tolerance:
+            if not (reached - best).mean() <= wanted:
                 best = np.maximum(best, inner.bound_by_limits(moves, value, gradients, multipliers))
-            if (value - best).mean() <= tolerance:
+            if (reached - best).mean() <= wanted:
                 break
-        running, terminal = inner.hessians(moves, blur)
+        # A kink's curvature lags one step behind its width, as a limit's multiplier does, or the step overshoots.
+        running, terminal = inner.hessians(moves, earlier)
         if limited.any():
             running = running + transposed(inner.tilts) @ ((multipliers / slacks)[..., None] * inner.tilts)
         regulator, central = Regulator(inner.dynamics, [*running, *terminal]), limited * blur[:, None] / slacks
@@ -83,7 +91,7 @@ def interior_point(inner: Inner, scale: float, tolerance: float, iterations: int
         direction = regulator.minimiser(pushes)
         opening = limited * times(inner.tilts, direction[:-1])
         before, share = value - blur * total(np.log(slacks)), _longest(slacks, opening)
-        for _ in range(_MOST_HALVINGS):
+        for _ in range(_MOST_CUTS):
             after = merit(moves + share[:, None] * direction)
             if not (failed := ~(after <= before - 0.2 * share * fall + 1e-13 * (np.abs(before) + scale))).any():
                 break
@@ -91,7 +99,8 @@ def interior_point(inner: Inner, scale: float, tolerance: float, iterations: int
         moves = np.where(failed[:, None], moves, moves + share[:, None] * direction)
         change = central - multipliers * (1 + opening / slacks)
         multipliers = multipliers + _longest(multipliers + ~limited, change)[:, None] * change
-        blur = np.where(fall < 0.5 * corners * blur, np.maximum(blur / 4, least), blur)
+        sharper = np.minimum(np.maximum(blur / 4, 0.03 * wanted / corners), blur)
+        earlier, blur = blur, np.where(fall < 0.5 * corners * blur, sharper, blur)
     return best
 
 
@@ -132,7 +141,7 @@ def projected_gradient(inner: Inner, scale: float, tolerance: float, iterations:
             best = np.maximum(best, inner.bound_by_curvature(value, forced))
             if iteration % 16 == 0 or not np.isfinite(best).all():
                 best = np.maximum(best, inner.bound_by_limits(trial, value, gradients, none))
-            if (np.fmin(value, values[-1]) - best).mean() <= tolerance:
+            if (np.fmin(value, values[-1]) - best).mean() <= _wanted(inner, moves, tolerance):
                 break
         new, step = slopes(gradients), trial - moves
         accepted = value <= np.max(values[-8:], axis=0)

@@ -52,6 +52,8 @@ class Stages:
         self.draws: int = sum(size for _, size in self.facts["step laws"])
         self.signs = np.array(self.facts["sides"], float)[:, None]
         self.rows = {"running": slice(0, self.steps), "terminal": slice(self.steps, None)}
+        self.boxed = all(kind == "box" for kind, _ in self.facts["controls"])
+        self.is_regulator = self.boxed and self.facts["quadratic"] and not self.facts["sides"]
         self._verdicts: dict[str, np.ndarray] = {}
 
     def call(self, name: str, at: Sample, **more: np.ndarray) -> np.ndarray:

@@ -32,6 +32,7 @@ OPTIONS: dict[str, Rule] = {
     "scheme": one_of("auto", "euler"),
     "step": positive,
     "eval_paths": PATH_COUNT,
+    "bound_paths": whole(0, 10**5),
 }
 _NEURONS = 32
 _MOST_DIFFERENCED = 24  # entries
