@@ -23,7 +23,9 @@ def summary(name: str, result: Result) -> str:
         del rows["objective"]  # there is no entropy term
     rows["value"] = [(f"{label} ({'reward' if result.maximise else 'cost'})", text) for label, text in rows["value"]]
     if result.bound and result.value:
-        rows["bound"] = [(label, f"{text}  ({_closeness(result.value, result.bound)})") for label, text in rows["bound"]]
+        rows["bound"] = [
+            (label, f"{text}  ({_closeness(result.value, result.bound)})") for label, text in rows["bound"]
+        ]
     table = [row for group in rows.values() for row in group]
     width = max((len(label) for label, _ in table), default=0)
     return "\n".join([_heading(name, result), *(f"  {label:<{width}}  {text}".rstrip() for label, text in table)])

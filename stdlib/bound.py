@@ -57,7 +57,10 @@ def _pieces(node: Node, op: str, active: set[Node]) -> list[Node]:
     if node.op == "neg":
         return [apply("neg", piece) for piece in _pieces(node.args[0], other, active)]
     if node.op in ("add", "sub"):
-        left, right = _pieces(node.args[0], op, active), _pieces(node.args[1], op if node.op == "add" else other, active)
+        left, right = (
+            _pieces(node.args[0], op, active),
+            _pieces(node.args[1], op if node.op == "add" else other, active),
+        )
         return [rebuild(node, (a, b)) for a in left for b in right]
     return [node]
 

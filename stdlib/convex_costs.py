@@ -55,7 +55,7 @@ class ConvexCost:
         self.quadratic, self.is_quadratic = add(fixed, random), self._rest is ZERO
         self.has_random_curvature = random is not ZERO
         self._degree = degrees([random, self._rest], variables)
-        self.forms = [fixed, *self._inner_forms(variables, ranges)]
+        self.forms = [fixed, *self._inner_forms([random, self._rest], variables, ranges)]
         self.verdicts = Buffer(f"{name} verdicts", (len(self.forms), 3), Level.SHARED)
         tested = {}
         for number, form in enumerate(self.forms[1:], 1):
@@ -70,10 +70,13 @@ class ConvexCost:
         for node, degree in self._degree.items():
             plain = degree <= 1 or (degree == 2 and node not in self._random)
             if not plain and (terms := terms_of(node, self._degree)):
+                own = {term: parts[term] for term in terms}
+                if any(arg.level == Level.PATH for arg in node.args if arg not in terms):  # a random weight
+                    own = {term: [ZERO, add(fixed, random), rest] for term, (fixed, random, rest) in own.items()}
                 parts[node] = [
                     ZERO
-                    if all(parts[term][n] is ZERO for term in terms)
-                    else rebuild(node, [parts[arg][n] if arg in terms else arg for arg in node.args])
+                    if all(own[term][n] is ZERO for term in terms)
+                    else rebuild(node, [own[arg][n] if arg in terms else arg for arg in node.args])
                     for n in range(3)
                 ]
             else:
@@ -81,14 +84,17 @@ class ConvexCost:
         fixed, random, rest = parts[self.exact]
         return fixed, random, rest
 
-    def _inner_forms(self, variables: Sequence[Buffer], ranges: Mapping[Buffer, tuple[Array, Array]]) -> list[Node]:
-        """Quadratics inside other functions, as in sqrt(x @ Q @ x), that are not plainly sums of squares."""
-        proofs = Convexity([self._rest], variables, ranges).proofs
+    def _inner_forms(
+        self, roots: list[Node], variables: Sequence[Buffer], ranges: Mapping[Buffer, tuple[Array, Array]]
+    ) -> list[Node]:
+        """Quadratics inside other terms, as in sqrt(x @ Q @ x), that are not plainly sums of squares."""
+        proofs = Convexity(roots, variables, ranges).proofs
+        data = {each for each in graph.buffers_read(roots) if each not in variables and each.level == Level.PATH}
+        random = graph.dependents(roots, data)
         return [
             node
-            for node in walk([self._rest], lambda node: self._degree[node] <= 2)
-            if self._degree[node] == 2 and not node.axes and proofs[node].convex_root is not ONE
-            if all(each in variables or each.level < Level.PATH for each in graph.buffers_read([node]))
+            for node in walk(roots, lambda node: self._degree[node] <= 2 and node not in random)
+            if self._degree[node] == 2 and not node.axes and node not in random and proofs[node].convex_root is not ONE
         ]
 
     def kinks(self) -> list[Node]:

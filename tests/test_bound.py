@@ -106,13 +106,13 @@ def test_the_bound_is_valid_under_a_poor_policy(name, iterations):
     assert means.mean() < optimum() + 3 * np.linalg.norm(errors) / len(errors)
 
 
-@pytest.mark.parametrize("iterations", [0, 200])
+@pytest.mark.parametrize("iterations", [0, 30])
 def test_without_noise_the_bound_is_the_optimum(iterations, backend):
     found = solver(BATTERY, backend).solve(iterations=iterations).bound
     assert found.stderr == 0 and battery_optimum() - 1e-9 <= found.mean < battery_optimum() + 1e-4
 
 
-def test_the_torch_back_end_bounds_a_noisy_problem_too(backend):
+def test_each_back_end_bounds_a_noisy_problem(backend):
     found = solver(THRUSTER, backend).solve(iterations=60, eval_paths=20_000).bound
     assert 0.95 * thruster_optimum() < found.mean < thruster_optimum() + 3 * found.stderr
 

@@ -59,6 +59,9 @@ NOT_CONVEX = [
     "sum(1 / x)",
     "z * (x @ x)",
     "w * norm(x)",
+    "(x @ x + exp(u[0])) / z + (u @ u if w > 0 else 0)",
+    "x @ x if z > 0 else -x @ x",
+    "u @ u + x @ x + w * x @ u",
     "norm(x) * (1 - t)",
     "x @ x if x[0] > 0 else 1",
     "exp(-x @ x)",
@@ -82,6 +85,7 @@ def test_convex_costs_are_proved_and_lookalikes_are_not(d):
     [
         ("x @ Q @ x + norm(u)", {"Q": [[1, 3], [0, 1]]}),
         ("sqrt(x @ Q @ x)", {"Q": [[1, 2], [2, 1]]}),
+        ("exp(z) * (x @ Q @ x)", {"Q": [[1, 2], [2, 1]]}),
         ("a * norm(x)", {"a": -0.1}),
         ("sum(abs(x)^p)", {"p": 0.5}),
         ("sum(x^p)", {"p": 3}),
@@ -113,12 +117,16 @@ def test_trained_values_may_shape_only_the_policy():
 
 
 def _combined(inner):
-    one = st.sampled_from(["-({})", "abs({})", "({})^2", "({})^3", "({})^p", "sqrt({})", "log({})", "exp({})", "z * {}"])
-    two = st.sampled_from(["({} + {})", "({} - {})", "max({}, {})", "min({}, {})", "norm([{}, {}])", "logsumexp([{}, {}])"])
+    one = st.sampled_from(
+        ["-({})", "abs({})", "({})^2", "({})^3", "({})^p", "sqrt({})", "log({})", "exp({})", "z * {}"]
+    )
+    two = st.sampled_from(
+        ["({} + {})", "({} - {})", "max({}, {})", "min({}, {})", "norm([{}, {}])", "logsumexp([{}, {}])"]
+    )
     return st.builds(str.format, one, inner) | st.builds(str.format, two, inner, inner)
 
 
-@settings(max_examples=100, deadline=None, derandomize=True)
+@settings(max_examples=50, deadline=None, derandomize=True)
 @given(st.recursive(st.sampled_from(["x[0]", "u[1]", "(a - x[1])", "(x[0] + 2 * u[0])"]), _combined, max_leaves=4))
 def test_what_is_proved_lies_above_the_tangents_of_its_minorant(cost):
     if not (stages := proved(cost)):

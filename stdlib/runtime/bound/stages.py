@@ -80,7 +80,7 @@ class Stages:
         return np.broadcast_to(found, (len(at.points), *found.shape[1:]))
 
     def cost(self, sample: Sample) -> np.ndarray:
-        return sum(self.call(f"{name} exact", sample[rows]).sum(axis=0) for name, rows in self.rows.items())
+        return np.concatenate([self.call(f"{name} exact", sample[rows]) for name, rows in self.rows.items()]).sum(0)
 
     def states(self, at: Sample) -> np.ndarray:
         return np.concatenate([at.points[..., : self.steered], at.given[..., : self.others]], axis=-1)
