@@ -20,13 +20,18 @@ from ctlc.compiler.operations import add, mul, total
 from ctlc.compiler.problem import STEP
 from ctlc.compiler.program import LIVE, Effect, Kernel, put
 from ctlc.stdlib.closed_loop import STEPS, ClosedLoop, is_costly
-from ctlc.stdlib.rollout import COST, time_loop
+from ctlc.stdlib.rollout import COST, on_dates, time_loop
+
+
+def _sources(loop: ClosedLoop) -> list[Buffer]:
+    """What the cost is differentiated by."""
+    return [*loop.trained, *(mean.table for mean in loop.means)]
 
 
 def steered_states(loop: ClosedLoop) -> list[Buffer]:
     """The states that something trained can move. The others need no adjoint."""
     flow = nx.DiGraph()
-    flow.add_edges_from(("trained", buffer) for buffer in loop.trained)
+    flow.add_edges_from(("trained", buffer) for buffer in _sources(loop))
     for state, after in loop.next.items():
         flow.add_edges_from((source, state) for source in graph.buffers_read(after.nodes + loop.initial[state].nodes))
     reached = nx.descendants(flow, "trained")
@@ -37,7 +42,7 @@ def sweep_kernel(loop: ClosedLoop, stores_activations: bool) -> Kernel:
     kernel = Kernel("sweep", "Runs paths forward, then their adjoints back, and sums the cost's gradient.")
     steered = steered_states(loop)
     adjoints = {state: Buffer(f"{state.name} adjoint", state.shape, Level.PATH) for state in steered}
-    sums = {buffer: kernel.sum(f"{buffer.name} gradient", buffer.shape) for buffer in loop.trained}
+    sums = {buffer: kernel.sum(f"{buffer.name} gradient", buffer.shape) for buffer in _sources(loop)}
 
     def backward(objective: Node, states: Iterable[Buffer]) -> list[Effect]:
         gradient = Gradient(objective, [*steered, *sums])
@@ -47,15 +52,24 @@ def sweep_kernel(loop: ClosedLoop, stores_activations: bool) -> Kernel:
     def paired(values: dict[Buffer, arrays.Array]) -> Node:
         return total(arrays.inner(read(adjoints[state]), values[state]) for state in steered)
 
-    live = graph.load(LIVE)
-    step_back = backward(add(paired(loop.next), mul(live, loop.running)), steered)
-    recording, step_back = _taped(step_back, loop, stores_activations)
+    def charged(cost: Node, when: str) -> Node:
+        """A path also pays, at the tables' prices, for what it adds to them."""
+        shares = (arrays.inner(read(mean.prices, row), term) for mean, row, term in loop.measured(when))
+        return mul(graph.load(LIVE), add(cost, total(shares)))
+
+    step_back = backward(add(paired(loop.next), charged(loop.running, "step")), steered)
+    unmoved = {state: read(state) for state in steered}
+    date_back = backward(add(paired(unmoved), charged(loop.dated, "date")), steered) if loop.problem.timed_costs else []
+    recording, on_tape = _taped(step_back + date_back, loop, stores_activations)
     with time_loop(kernel, loop) as each_step:
         each_step += recording
     cost = put(kernel.output("path cost"), add(graph.load(COST), loop.terminal))
-    kernel.do(cost, backward(mul(live, loop.terminal), steered))
+    kernel.do(cost, backward(charged(loop.terminal, "end"), steered))
     with kernel.loop(STEP, STEPS, backwards=True):
-        kernel.do(step_back)
+        kernel.do(on_tape[: len(step_back)])
+        if date_back:
+            with on_dates(kernel):
+                kernel.do(on_tape[len(step_back) :])
     kernel.do(backward(paired(loop.initial), ()))
     kernel.labels = loop.labels
     return kernel

@@ -8,8 +8,9 @@ from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, read, scalar
 from ctlc.compiler.graph import Buffer, Level, Node, integer
 from ctlc.compiler.indexing import rewrite
-from ctlc.compiler.operations import FUNCTIONS, apply, mul, real, sub, where
+from ctlc.compiler.operations import FUNCTIONS, add, apply, mul, real, sub, where
 from ctlc.compiler.problem import DT, STEP, Problem
+from ctlc.stdlib.law import Mean, dated_cost, means
 from ctlc.stdlib.policies import Network, project
 
 STEPS = integer("steps")
@@ -41,6 +42,8 @@ class ClosedLoop:
         for draw in (*problem.start_draws, *problem.step_draws):
             if draw.law == "normal":
                 self._values[draw.buffer] = read(draw.buffer).map(lambda node: mul(mirror, node))
+        self.means = means(problem)
+        self._values |= {mean.stand_in: read(mean.table, STEP) for mean in self.means}
         self.actions = self._actions(baseline)
         self._values |= self.actions
         for buffer, action in self.actions.items():
@@ -49,7 +52,8 @@ class ClosedLoop:
         self.next = {state.buffer: self.closed(state.next) for state in problem.states}
         weight = mul(-1 if problem.maximise else 1, apply("exp", mul(apply("log", problem.discount), real(STEP))))
         self.running = self.closed(scalar(mul(mul(weight, graph.load(DT)), problem.running))).node
-        self.terminal = self.at_horizon(scalar(mul(weight, problem.terminal))).node
+        self.dated = self.closed(scalar(mul(weight, dated_cost(problem)))).node  # charged only where `law.DUE`
+        self.terminal = self.at_horizon(scalar(mul(weight, add(problem.terminal, dated_cost(problem))))).node
 
     def closed(self, array: Array) -> Array:
         """An expression of the problem, with policies for controls and this knot's particles for weights."""
@@ -58,6 +62,11 @@ class ClosedLoop:
     def at_horizon(self, array: Array) -> Array:
         closed, ends = self.closed(array), {STEP: STEPS, KNOT: sub(integer("knots"), 1)}
         return self._relabelled(closed, rewrite(closed.nodes, lambda old, _: ends.get(old)))
+
+    def measured(self, when: str) -> list[tuple[Mean, Node, Array]]:
+        """The means that are taken at a "step", a "date" or the "end", each with its table's row and a path's term."""
+        row, close = (STEPS, self.at_horizon) if when == "end" else (STEP, self.closed)
+        return [(mean, row, close(mean.value)) for mean in self.means if when in mean.when]
 
     def _relabelled(self, array: Array, forms: dict[Node, Node]) -> Array:
         for old, new in forms.items():

@@ -9,10 +9,11 @@ from typing import Any
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import read, scalar
 from ctlc.compiler.graph import ZERO, Buffer, Level, Node
-from ctlc.compiler.operations import add, apply, total
+from ctlc.compiler.operations import add, apply, mul, total
 from ctlc.compiler.problem import STEP, Problem
-from ctlc.compiler.program import Effect, Function, Kernel, put
+from ctlc.compiler.program import LIVE, Effect, Function, Kernel, put
 from ctlc.stdlib.closed_loop import STEPS, ClosedLoop, work
+from ctlc.stdlib.law import DUE, law_facts, law_functions
 from ctlc.stdlib.policies import split, state_vector
 
 COST = Buffer("cost so far", (), Level.PATH)
@@ -28,10 +29,51 @@ def time_loop(kernel: Kernel, loop: ClosedLoop) -> Iterator[list[Effect]]:
     with kernel.loop(STEP, STEPS):
         for stream, draw in enumerate(problem.step_draws, len(problem.start_draws)):
             kernel.sample(draw, stream, STEP)
+        if problem.timed_costs:
+            with on_dates(kernel):
+                kernel.do(put(COST, add(graph.load(COST), loop.dated)))
         extra: list[Effect] = []
         yield extra
         moves = [put(buffer, value) for buffer, value in loop.next.items()]
         kernel.do(extra, put(COST, add(graph.load(COST), loop.running)), *moves)
+
+
+def on_dates(kernel: Kernel) -> contextlib.AbstractContextManager[None]:
+    """Statements that run only in a step where a `cost at` line is charged."""
+    return kernel.loop(graph.integer("due once"), DUE)
+
+
+class _Measurements:
+    """What the forward kernel adds to the tables of means, and the samples that distances take their anchors from."""
+
+    def __init__(self, kernel: Kernel, loop: ClosedLoop) -> None:
+        self._kernel, self._loop = kernel, loop
+        self._totals = {mean.table: kernel.sum(f"{mean.table.name} total", mean.table.shape) for mean in loop.means}
+        self._samples = {
+            mean.table: kernel.output(f"{mean.stand_in.name} sample", ("sampled", mean.distance.value.size))
+            for mean in loop.means
+            if mean.distance
+        }
+
+    def totals(self, when: str) -> list[Effect]:
+        effects = []
+        for mean, row, term in self._loop.measured(when):
+            effects += put(self._totals[mean.table], term.map(lambda node: mul(graph.load(LIVE), node)), row)
+        return effects
+
+    def sample(self, at_end: bool) -> None:
+        effects = []
+        for mean in self._loop.means:
+            if mean.distance and at_end:
+                value = self._loop.at_horizon(mean.distance.value)
+                # A value that reads a control has none at the horizon, where nothing reads it.
+                value = value if "end" in mean.when else value.map(lambda _: ZERO)
+                effects += put(self._samples[mean.table], value, graph.whole(0) if mean.when == {"end"} else STEPS)
+            elif mean.distance and mean.when != {"end"}:
+                effects += put(self._samples[mean.table], self._loop.closed(mean.distance.value), STEP)
+        if effects:
+            with self._kernel.when("sampling"):
+                self._kernel.do(effects)
 
 
 def forward_kernel(loop: ClosedLoop, totals: Mapping[str, tuple[Node, Node]] | None = None) -> Kernel:
@@ -47,13 +89,21 @@ def forward_kernel(loop: ClosedLoop, totals: Mapping[str, tuple[Node, Node]] | N
     traces = {name: kernel.output(f"recorded {name}", ("recorded", *array.shape)) for name, array in traced.items()}
     counts = {name: Buffer(f"{name} so far", (), Level.PATH) for name in totals}
     kernel.do(*(put(count, ZERO) for count in counts.values()))
+    measurements = _Measurements(kernel, loop)
     with time_loop(kernel, loop) as each_step:
+        each_step += measurements.totals("step")
+        measurements.sample(at_end=False)
+        if dated := measurements.totals("date"):
+            with on_dates(kernel):
+                kernel.do(dated)
         with kernel.when("record"):
             kernel.do(*(put(traces[name], array, STEP) for name, array in traced.items()))
         for name, (running, _) in totals.items():
             each_step += put(counts[name], add(graph.load(counts[name]), running))
     with kernel.when("record"):
         kernel.do(*(put(traces[name], traced[name], STEPS) for name in ("states", "costs")))
+    measurements.sample(at_end=True)
+    kernel.do(measurements.totals("end"))
     sizes = (arrays.reduce("sum", read(buffer).map(lambda x: apply("abs", x))).node for buffer in loop.next)
     results = {
         "path cost": scalar(add(graph.load(COST), loop.terminal)),
@@ -66,18 +116,21 @@ def forward_kernel(loop: ClosedLoop, totals: Mapping[str, tuple[Node, Node]] | N
     return kernel
 
 
-def policy_function(loop: ClosedLoop) -> list[Function]:
-    if not loop.actions:
-        return []
+def rollout_functions(loop: ClosedLoop) -> list[Function]:
+    return [*([_policy_function(loop)] if loop.actions else []), *law_functions(loop.problem)]
+
+
+def _policy_function(loop: ClosedLoop) -> Function:
     vector = read(Buffer("all states", (state_vector(loop.problem).size,), Level.PATH))
     actions = arrays.substitute(arrays.flatten(loop.actions.values()), split(vector, list(loop.next)))
-    return [Function("policy", "All actions at one step, from all states.", {"actions": actions}, per_path=True)]
+    return Function("policy", "All actions at one step, from all states.", {"actions": actions}, per_path=True)
 
 
 def rollout_facts(loop: ClosedLoop) -> dict[str, Any]:
     problem = loop.problem
     draws = problem.start_draws + problem.step_draws
-    operations = work([loop.running, *(node for array in loop.next.values() for node in array.nodes)])
+    each_step = [*loop.next.values(), *(term for _, _, term in loop.measured("step"))]
+    operations = work([loop.running, *(node for array in each_step for node in array.nodes)])
     operations[""] += 30 * sum(read(draw.buffer).size for draw in problem.step_draws) + 10
     return {
         "states": [(each.buffer.name, each.buffer.shape, each.span.located) for each in problem.states],
@@ -85,7 +138,8 @@ def rollout_facts(loop: ClosedLoop) -> dict[str, Any]:
         "reports": [(name, array.shape, problem.report_spans[name].located) for name, array in problem.reports.items()],
         "costs": [span.located for span in problem.cost_spans],
         "sign": -1 if problem.maximise else 1,
-        "random": bool(draws),
+        "random": bool(draws or problem.distances),
+        "law": law_facts(problem, loop.means),
         "mirrors": any(draw.law == "normal" for draw in draws),
         "work": operations,
     }

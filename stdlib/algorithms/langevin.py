@@ -13,15 +13,16 @@ from ctlc.compiler.indexing import gather
 from ctlc.compiler.problem import PARTICLE, Domain, Draw, Problem, Reference
 from ctlc.compiler.program import Function, Kernel, Plan, put
 from ctlc.compiler.target import Target
+from ctlc.stdlib import law
 from ctlc.stdlib.adjoint import sweep_kernel
 from ctlc.stdlib.bound import with_bound
 from ctlc.stdlib.closed_loop import ClosedLoop
 from ctlc.stdlib.policies import smooth_flag
-from ctlc.stdlib.rollout import finite_horizon_objection, forward_kernel, policy_function, rollout_facts
+from ctlc.stdlib.rollout import finite_horizon_objection, forward_kernel, rollout_facts, rollout_functions
 from ctlc.stdlib.roughness import Suspects
 from ctlc.stdlib.smoothing import Kinks
 
-FEATURES: tuple[str, ...] = ()
+FEATURES = law.FEATURES
 
 
 def objection(problem: Problem) -> str | None:
@@ -65,7 +66,7 @@ def plan(problem: Problem, target: Target) -> Plan:
         "kinks": len(kinks.nodes),
         "roots": [span.located for span in suspects.roots()],
     }
-    return with_bound(problem, Plan(kernels, [*policy_function(loop), _settings(loop), *references], facts))
+    return with_bound(problem, Plan(kernels, [*rollout_functions(loop), _settings(loop), *references], facts))
 
 
 def _network_facts(problem: Problem) -> list[dict[str, Any]]:

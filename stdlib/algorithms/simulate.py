@@ -5,10 +5,11 @@ from __future__ import annotations
 from ctlc.compiler.problem import Problem
 from ctlc.compiler.program import Plan
 from ctlc.compiler.target import Target
+from ctlc.stdlib import law
 from ctlc.stdlib.closed_loop import ClosedLoop
-from ctlc.stdlib.rollout import finite_horizon_objection, forward_kernel, policy_function, rollout_facts
+from ctlc.stdlib.rollout import finite_horizon_objection, forward_kernel, rollout_facts, rollout_functions
 
-FEATURES: tuple[str, ...] = ()
+FEATURES = law.FEATURES
 
 
 def objection(problem: Problem) -> str | None:
@@ -24,4 +25,4 @@ def objection(problem: Problem) -> str | None:
 
 def plan(problem: Problem, target: Target) -> Plan:
     loop = ClosedLoop(problem)
-    return Plan([forward_kernel(loop)], policy_function(loop), rollout_facts(loop))
+    return Plan([forward_kernel(loop)], rollout_functions(loop), rollout_facts(loop))

@@ -25,6 +25,13 @@ _MOST_DEFAULT_PATHS = 1 << 21
 Declared = Sequence[tuple[str, tuple[int, ...], Place]]
 
 
+def mirrored(run: Run, paths: Paths) -> list[tuple[Paths, int]]:
+    """`paths` as launches, each with the sign of its normal draws: half of the paths mirror the others."""
+    if not run.facts["mirrors"] or paths.count % 2:
+        return [(paths, 1)]
+    return [(replace(paths, count=paths.count // 2), sign) for sign in (1, -1)]
+
+
 class Moments:
     """A running mean and sum of squared deviations, merged batch by batch (Chan's formula)."""
 
@@ -79,8 +86,8 @@ class Rollouts:
     sizes: Mapping[str, int] = field(default_factory=dict)
 
     def integers(self, **changed: int) -> dict[str, int]:
-        defaults = {"steps": self.run.steps, "mirror": 1, "baseline": 0, "record": 0, "recorded": 0}
-        return {**defaults, **self.sizes, **changed}
+        off = dict.fromkeys(("baseline", "record", "recorded", "sampling", "sampled"), 0)
+        return {"steps": self.run.steps, "points": self.run.steps + 1, "mirror": 1, **off, **self.sizes, **changed}
 
     def work(self) -> float:
         """Roughly the arithmetic operations of one path."""
@@ -93,6 +100,14 @@ class Rollouts:
 
     def record(self, paths: Paths, precision: str = "float64") -> Values:
         return self.outputs(paths, precision, record=1, recorded=self.run.steps + 1)
+
+    def cost_samples(self, paths: Paths) -> np.ndarray:
+        """Samples of the cost in float64. Those along the last dimension are independent."""
+        return np.stack([self.outputs(half, mirror=sign)["path cost"] for half, sign in mirrored(self.run, paths)])
+
+    def in_large_crowd(self) -> Rollouts:
+        """Paths that need no others beside them."""
+        return self
 
     def estimates(
         self, paths: int | None, precision: str, budget: float, target: Callable[[str, Estimate], Any]

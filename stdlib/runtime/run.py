@@ -78,9 +78,10 @@ class Run:
         self, kernel: str, precision: str, paths: Paths, inputs: Mapping[str, Tensor], sizes: Mapping[str, int]
     ) -> dict[str, Tensor]:
         if (kernel, precision) not in self._fixed:
-            self._fixed[kernel, precision] = self._params(precision) | self.upload(
-                self.call(f"{kernel} inputs"), precision
-            )
+            fixed = self.call(f"{kernel} inputs")
+            if "timetable" in self.model.algorithms[self.algorithm].functions:
+                fixed |= self.call("timetable", sizes={"points": self.steps + 1})
+            self._fixed[kernel, precision] = self._params(precision) | self.upload(fixed, precision)
         return self.device.launch(kernel, precision, paths, {**self._fixed[kernel, precision], **inputs}, sizes)
 
     def upload(self, arrays: Mapping[str, Any], precision: str) -> dict[str, Tensor]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from .law import rollouts_of
 from .options import Rule
 from .result import Result
-from .rollouts import Rollouts
 from .run import Run
 
 OPTIONS: dict[str, Rule] = {}
@@ -15,7 +15,7 @@ _BUDGET = 2e10  # arithmetic operations: about a second
 
 
 def solve(run: Run) -> Result:
-    rollouts, facts = Rollouts(run), run.facts
+    rollouts, facts = rollouts_of(run), run.facts
     value, reports, paths = rollouts.estimates(
         run.options.get("paths"),
         run.options.get("precision", "float64"),
@@ -30,6 +30,6 @@ def solve(run: Run) -> Result:
         value=value if facts["costs"] else None,
         objective=value if facts["costs"] else None,
         reports=reports or None,
-        policy=rollouts.policy if facts["controls"] else None,
+        policy=rollouts.in_large_crowd().policy if facts["controls"] else None,
         simulate=rollouts.simulate,
     )

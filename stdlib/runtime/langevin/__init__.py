@@ -16,6 +16,7 @@ from ..run import Run
 from . import euler
 from .flow import flow
 from .heat import Heat
+from .law_space import LawSpace
 from .network import LIMIT, add_neurons, lend_feedback
 from .references import References
 from .search import Search, changed
@@ -51,7 +52,7 @@ def solve(run: Run) -> Result:
     refresh(search)
     trouble = find_trouble(search) if _can_difference(search) else None
     if not trouble:
-        _optimise(search, heat, Space)
+        _optimise(search, heat, LawSpace if run.facts["law"] else Space)
         trouble = find_trouble(search)
     if trouble:
         _optimise_by_differences(search, trouble)
@@ -62,8 +63,10 @@ def solve(run: Run) -> Result:
 
 def _optimise(search: Search, heat: Heat | None, kind: type[Space]) -> None:
     facts, options = search.run.facts, search.run.options
-    plain, by_adjoint = options.get("scheme") == "euler", kind is Space
-    if not (plain or heat) and by_adjoint:
+    plain = options.get("scheme") == "euler"
+    # A line search needs the exact gradient of the cost on fixed paths.
+    exact = kind is not DifferenceSpace and not (facts["law"] and facts["law"]["distances"])
+    if exact and not (plain or heat):
         if not facts["random"]:
             return solve_without_noise(search)
         if not (facts["network"] or facts["weights"]):
@@ -128,7 +131,7 @@ def _result(search: Search, heat: Heat | None) -> Result:
         converged=bool(search.converged),
         history=history,
         warnings=[] if search.converged else [_not_converged(search)],
-        policy=kept.policy if facts["controls"] else None,
+        policy=kept.in_large_crowd().policy if facts["controls"] else None,
         simulate=kept.simulate,
     )
 

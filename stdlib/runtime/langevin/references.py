@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..distances import random_draws
 from ..gibbs import draw_gibbs, log_normaliser
 from ..model import Values
 from ..numpy_ops import Tensor
@@ -30,8 +31,7 @@ class References:
         count, drawn = particles * (knots if independent else 1), Values()
         for number, law in enumerate(self._laws):
             if law["sampled"]:
-                generators: dict[str, Any] = {"normal": self._rng.standard_normal, "uniform": self._rng.random}
-                draws = {name: generators[kind]((*shape, count)) for name, shape, kind in law["draws"]}
+                draws = random_draws(law["draws"], count, self._rng)
                 found = self._run.call(f"reference {number}", draws, {"paths": count})
                 drawn |= {name: np.moveaxis(values, -1, 0) for name, values in found.items()}
             else:

@@ -35,20 +35,8 @@ class Comparison:
     spread: float  # of the cost between its paths
 
 
-def mirrored(run: Run, paths: Paths) -> list[tuple[Paths, int]]:
-    """`paths` as launches, each with the sign of its normal draws: half of the paths mirror the others."""
-    if not run.facts["mirrors"] or paths.count % 2:
-        return [(paths, 1)]
-    return [(replace(paths, count=paths.count // 2), sign) for sign in (1, -1)]
-
-
-def path_costs(point: Rollouts, paths: Paths) -> np.ndarray:
-    """In float64, with a row for each launch of `mirrored`."""
-    return np.stack([point.outputs(half, mirror=sign)["path cost"] for half, sign in mirrored(point.run, paths)])
-
-
 def _compared(old: np.ndarray, new: np.ndarray) -> Comparison:
-    gains = (old - new).mean(axis=0)
+    gains = np.atleast_2d(old - new).mean(axis=0)
     if not np.isfinite(new.std()):
         return Comparison(-math.inf, 0.0, math.inf, math.inf)
     if not np.isfinite(gains.std()):
@@ -83,11 +71,14 @@ class Search:
         """Paths that nothing has used. A problem without noise has only one."""
         return Paths(count if self.run.facts["random"] else 1, self.run.seed, next(self._sweeps))
 
-    def note(self, cost: Tensor, paths: Paths, launches: int = 1) -> None:
-        """Counts one iteration."""
+    def spend(self, paths: Paths, sweeps: float) -> None:
+        self._spent += 3 * sweeps * self.point.work() * paths.count
+
+    def note(self, cost: Tensor, paths: Paths) -> None:
+        """Counts one iteration, with its sweep."""
         self.history.append((cost, paths.count))
-        entries = sum(self.point.buffers[name].size for name in self.units)
-        self._spent += 3 * launches * self.point.work() * paths.count + 300 * entries + _ITERATION_OVERHEAD
+        self.spend(paths, 1)
+        self._spent += 300 * sum(self.point.buffers[name].size for name in self.units) + _ITERATION_OVERHEAD
         self.run.tell("optimising", self.used(), len(self.history), self.run.facts["sign"] * self.value)
 
     def used(self) -> float:
@@ -109,7 +100,7 @@ class Search:
         return np.where(signs == 0, self.rng.choice([-1.0, 1.0], signs.shape), signs)
 
     def measure(self, count: int = 1024) -> None:
-        costs = path_costs(self.point, self.fresh(count))
+        costs = self.point.cost_samples(self.fresh(count))
         finite = costs[np.isfinite(costs)]
         self.value, self.spread = (float(finite.mean()), float(finite.std())) if finite.size else (math.inf, math.inf)
         if math.isnan(self.first_value):
@@ -120,8 +111,8 @@ class Search:
 
     def compare_all(self, points: list[Rollouts], count: int) -> list[Comparison]:
         paths = self.fresh(count + count % 2)
-        old = path_costs(self.point, paths)
-        return [_compared(old, path_costs(point, paths)) for point in points]
+        old = self.point.cost_samples(paths)
+        return [_compared(old, point.cost_samples(paths)) for point in points]
 
     def saved(self) -> Search:
         """A copy that later steps leave alone."""

@@ -10,8 +10,8 @@ import numpy as np
 
 from ..device import Paths
 from ..numpy_ops import Tensor
-from ..rollouts import Rollouts
-from .search import Search, changed, mirrored, path_costs
+from ..rollouts import Rollouts, mirrored
+from .search import Search, changed
 
 _DIFFERENCE_STEP = 0.1  # in units
 _FARTHEST_IN_FLOAT32 = 1e4  # in units: beyond it, a small step is lost to rounding
@@ -42,7 +42,7 @@ class Space:
         if not run.facts["random"] or (np.abs(self.start) > _FARTHEST_IN_FLOAT32 * self.unit).any():
             return False
         paths = self.search.fresh(128)
-        exact = self.point(self.start).outputs(paths)["path cost"]
+        exact = Rollouts.outputs(self.point(self.start), paths)["path cost"]  # with any tables of means held
         found = self._launch(self.array(self.start), paths, 1)
         error = np.quantile(np.abs(run.device.to_numpy(found["path cost"]) - exact), 0.9)
         slopes = np.abs(run.device.to_numpy(self._gradient(found)))
@@ -96,8 +96,9 @@ class DifferenceSpace(Space):
         for n in range(here.size):
             step = _DIFFERENCE_STEP * self.unit[n] * (np.arange(here.size) == n)
             ends = [np.clip(here + sign * step, self.low, self.high) for sign in (1, -1)]
-            above, below = (path_costs(self.point(end), paths).mean() for end in ends)
+            above, below = (self.point(end).cost_samples(paths).mean() for end in ends)
             gradient[n] = (above - below) / (ends[0][n] - ends[1][n] or 1)
             costs += [above, below]
-        self.search.note(np.mean(costs), paths, launches=here.size)
+        self.search.spend(paths, here.size - 1)
+        self.search.note(np.mean(costs), paths)
         return np.mean(costs), self.array(gradient)

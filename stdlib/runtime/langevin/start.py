@@ -10,6 +10,7 @@ import numpy as np
 
 from ..device import Paths
 from ..errors import SpecError
+from ..law import rollouts_of
 from ..rollouts import RECORDINGS, Rollouts
 from ..run import Run
 from .network import OFFSET, PER_KNOT, affine, output_box
@@ -32,7 +33,7 @@ def begin(run: Run, references: References, rng: np.random.Generator) -> Search:
     buffers = {name: np.array(settings[f"{name} start"]) for name, _, _ in facts["learned"]}
     buffers |= references.draw(knots, particles, independent=bool(settings["entropy"]))
     bounds: dict[str, Box] = {name: (settings[f"{name} low"], settings[f"{name} high"]) for name in buffers}
-    search = Search(Rollouts(run, buffers | {KINK_WIDTHS: np.zeros(facts["kinks"])}, sizes), bounds, rng)
+    search = Search(rollouts_of(run, buffers | {KINK_WIDTHS: np.zeros(facts["kinks"])}, sizes), bounds, rng)
     if facts["network"]:
         _start_network(search)
         bounds[OFFSET] = output_box(search.point)
@@ -120,8 +121,8 @@ def _lengthen_horizon(search: Search) -> None:
 
         def shortened(count: int, point: Rollouts = whole) -> Rollouts:
             buffers = point.buffers | {name: point.buffers[name][:count] for name in PER_KNOT}
-            short = replace(quiet, values=run.values | {"step count": np.array(float(count))})
-            return Rollouts(short, buffers, {**point.sizes, "knots": count})
+            short = replace(quiet, values=run.values | {"step count": np.array(float(count))}, _fixed={})
+            return rollouts_of(short, buffers, {**point.sizes, "knots": count})
 
         count = steps
         while count > solved and not _is_finite(shortened(count)):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from .law_space import priced
 from .network import OFFSET, spread_units, standardise
 from .search import Search, changed
 
@@ -18,6 +19,7 @@ _LEVELLING = 1.3  # where a step `_FACTOR` times longer does less than this much
 
 
 def find_units(search: Search) -> None:
+    search.point = priced(search.point, search.fresh(2 * _PROBE_PATHS))
     facts, point = search.run.facts, search.point
     paths = search.fresh(_PROBE_PATHS)
     here = point.outputs(paths)["path cost"]

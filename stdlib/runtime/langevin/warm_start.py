@@ -14,6 +14,7 @@ import numpy as np
 from ..device import Paths
 from ..model import Values
 from ..rollouts import Rollouts
+from .law_space import FixedCrowdSpace
 from .network import OFFSET
 from .quasi_newton import minimise
 from .search import Search, changed
@@ -161,7 +162,7 @@ def _exact_tolerance(search: Search, value: float, exactness: float = _EXACT) ->
 
 def _round(search: Search, paths: Paths, iterations: int, until: float, exactness: float = _EXACT) -> list[Rollouts]:
     """Some of the points that L-BFGS passes, ending with its last."""
-    space, last = Space(search), len(search.history) + iterations
+    space, last = (FixedCrowdSpace if search.run.facts["law"] else Space)(search), len(search.history) + iterations
     to_numpy, scale = search.run.device.to_numpy, search.moderate_change()
 
     def function(moved: np.ndarray) -> tuple[float, np.ndarray]:
