@@ -46,6 +46,16 @@ class LawSpace(Space):
         search.point = priced(search.point, search.fresh(256))
         super().__init__(search, precision)
 
+    def _agrees_with_float64(self, paths: Paths) -> bool:
+        """Paths may all cost the same, so their gradients are compared."""
+        slopes = []
+        for precision in ("float64", "float32"):
+            self._point = priced(self._point, paths, precision)
+            self._use(precision)
+            found = self._gradient(self._launch(self.array(self.start), paths, 1))
+            slopes.append(self.search.run.device.to_numpy(found) * self.unit)
+        return bool(np.abs(slopes[1] - slopes[0]).sum() < 1e-2 * np.abs(slopes[0]).sum())
+
     def sweep(self, vector: Tensor, paths: Paths) -> tuple[Tensor, Tensor]:
         run = self.search.run
         self._point = self._priced(self.point(run.device.to_numpy(vector)), paths)

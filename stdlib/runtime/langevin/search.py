@@ -19,7 +19,8 @@ from ..run import Run
 Box = tuple[np.ndarray, np.ndarray]
 
 _BUDGET = 1e12  # arithmetic operations: some ten seconds on two cores
-_FEWEST_ITERATIONS = 1000  # that a large problem may take, whatever they cost
+_FEWEST_PATHS = 1_500_000  # that a large problem may sweep, whatever they cost
+_FEWEST_WITHOUT_NOISE = 3000
 _ITERATION_OVERHEAD = 1e7  # the time spent outside the kernels, as operations
 _TOLERANCE = 1e-4
 _RUNAWAY = 1e14  # in the units found at the start
@@ -60,7 +61,7 @@ class Search:
         self.history: list[tuple[Tensor, int]] = []  # each iteration's mean cost and paths
         self.planned: int | None = self.run.options.get("iterations")
         self._first_sizes: dict[str, float] = {}
-        self._spent = self.gain = 0.0
+        self._spent = self._swept = self.gain = 0.0
         self._sweeps = itertools.count(FIRST_FREE_SWEEP)
 
     @property
@@ -72,6 +73,7 @@ class Search:
         return Paths(count if self.run.facts["random"] else 1, self.run.seed, next(self._sweeps))
 
     def spend(self, paths: Paths, sweeps: float) -> None:
+        self._swept += sweeps * paths.count
         self._spent += 3 * sweeps * self.point.work() * paths.count
 
     def note(self, cost: Tensor, paths: Paths) -> None:
@@ -85,10 +87,11 @@ class Search:
         """The share of the iterations asked for, or else of the budget, that has been spent."""
         if self.planned is not None:
             return len(self.history) / self.planned if self.planned else 1.0
-        return min(self._spent / _BUDGET, len(self.history) / _FEWEST_ITERATIONS)
+        fewest = _FEWEST_PATHS if self.run.facts["random"] else _FEWEST_WITHOUT_NOISE
+        return min(self._spent / _BUDGET, self._swept / fewest)
 
     def restart_budget(self) -> None:
-        self._spent, self.converged = 0.0, False
+        self._spent, self._swept, self.converged = 0.0, 0.0, False
 
     def direction(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
         """Signs to probe a buffer with. Particles take their gradient's, as random ones would cancel on average."""
@@ -122,7 +125,7 @@ class Search:
 
     def restore(self, saved: Search) -> None:
         """Goes back to a saved place. What has been spent stays spent."""
-        vars(self).update(vars(saved.saved()), _spent=self._spent)
+        vars(self).update(vars(saved.saved()), _spent=self._spent, _swept=self._swept)
 
     def accept(self, point: Rollouts, comparison: Comparison) -> None:
         self.point, self.value, self.spread = point, comparison.value, comparison.spread

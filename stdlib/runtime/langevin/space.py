@@ -41,12 +41,13 @@ class Space:
         run = self.search.run
         if not run.facts["random"] or (np.abs(self.start) > _FARTHEST_IN_FLOAT32 * self.unit).any():
             return False
-        paths = self.search.fresh(128)
-        exact = Rollouts.outputs(self.point(self.start), paths)["path cost"]  # with any tables of means held
+        return self._agrees_with_float64(self.search.fresh(128))
+
+    def _agrees_with_float64(self, paths: Paths) -> bool:
+        to_numpy, exact = self.search.run.device.to_numpy, self.point(self.start).outputs(paths)["path cost"]
         found = self._launch(self.array(self.start), paths, 1)
-        error = np.quantile(np.abs(run.device.to_numpy(found["path cost"]) - exact), 0.9)
-        slopes = np.abs(run.device.to_numpy(self._gradient(found)))
-        return bool(error < 1e-3 * exact.std() and 1e-20 < slopes.max() < 1e30)
+        error = np.quantile(np.abs(to_numpy(found["path cost"]) - exact), 0.9)
+        return bool(error < 1e-3 * exact.std() and 1e-20 < np.abs(to_numpy(self._gradient(found))).max() < 1e30)
 
     def array(self, values: Any) -> Tensor:
         return self.search.run.device.array(values, self.precision)
