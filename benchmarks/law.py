@@ -13,7 +13,7 @@ from timing import SPECS, best_time, report
 
 import ctlc
 
-PATHS, PARTICLES, STEPS, DATES, STRIKES = 2048, 64, 700, 8, 13
+PATHS, PARTICLES, KNOTS, STEPS, DATES, STRIKES = 2048, 64, 100, 700, 8, 13
 ITERATIONS = 50
 
 
@@ -30,7 +30,11 @@ def jax_step(remat: bool, chunk: int):
             )
             return x - vol * vol / 2 * dt + vol * dt**0.5 * jax.random.normal(k, x.shape), None
 
-        x, inputs, found = jnp.zeros(chunk), (weights, jnp.arange(STEPS) * dt, jax.random.split(key, STEPS)), []
+        x, inputs, found = (
+            jnp.zeros(chunk),
+            (weights.repeat(STEPS // KNOTS, 0), jnp.arange(STEPS) * dt, jax.random.split(key, STEPS)),
+            [],
+        )
         for start, end in itertools.pairwise([0, *ends]):
             x = jax.lax.scan(jax.checkpoint(step) if remat else step, x, [each[start:end] for each in inputs])[0]
             found.append(jnp.maximum(jnp.exp(x) - strikes[:, None], 0).mean(1))
@@ -42,7 +46,7 @@ def jax_step(remat: bool, chunk: int):
         errors = jax.lax.map(lambda k: prices(weights, k), first).mean(0) - 0.1
         return jax.lax.map(lambda k: jax.grad(lambda w: 2e4 * (errors * prices(w, k)).sum())(weights), second).mean(0)
 
-    weights = jnp.array(np.random.default_rng(0).normal(size=(STEPS, 3, PARTICLES)))
+    weights = jnp.array(np.random.default_rng(0).normal(size=(KNOTS, 3, PARTICLES)))
     return lambda: gradient(weights, jax.random.key(0)).block_until_ready()
 
 

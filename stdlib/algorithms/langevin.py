@@ -58,6 +58,7 @@ def plan(problem: Problem, target: Target) -> Plan:
     references = [function for n, each in enumerate(problem.references) for function in _reference_functions(n, each)]
     facts: dict[str, Any] = {
         **rollout_facts(loop),
+        "continuous": problem.continuous,
         "learned": [(each.buffer.name, each.buffer.shape, each.span.located) for each in problem.learned],
         "weights": [(each.buffer.name, each.shape, each.span.located) for each in problem.weights],
         "references": list(map(_reference_facts, problem.references)),

@@ -66,7 +66,7 @@ def flow(search: Search, heat: Heat | None, kind: type[Space]) -> None:
     while search.used() < 1 and (schedule.quiet < _QUIET_STAGES or search.planned):
         if search.gain - gain_at_probe > search.moderate_change():
             find_units(search)
-            gain_at_probe, stretch = search.gain, {}
+            gain_at_probe = search.gain
         _set_units(search, heat, stretch)
         left = search.planned - len(search.history) if search.planned else 2 * length
         iterations = left if left < 1.5 * length else length

@@ -19,13 +19,15 @@ from .search import Box, Search, changed
 from .warm_start import KINK_WIDTHS, solve_without_noise, warm_start
 
 _PARTICLES, _PARTICLES_WITH_ENTROPY = 64, 256
+_MOST_KNOTS = 100  # for weights in continuous time, where more only add noise to each
 _PILOT_PATHS = 256
 _MOST_EXTENSIONS = 24
 
 
 def begin(run: Run, references: References, rng: np.random.Generator) -> Search:
     facts, settings = run.facts, run.call("settings")
-    knots = run.options.get("knots", run.steps)
+    smooth_in_time = facts["continuous"] and not facts["network"]
+    knots = run.options.get("knots", min(run.steps, _MOST_KNOTS) if smooth_in_time else run.steps)
     if knots > run.steps:
         raise SpecError(f"the option knots cannot be {knots}; there are only {run.steps} steps")
     particles = run.options.get("particles", _PARTICLES_WITH_ENTROPY if settings["entropy"] else _PARTICLES)
