@@ -21,6 +21,11 @@ def total(values: np.ndarray) -> np.ndarray:
     return values.sum(axis=(0, 2))
 
 
+def _usable(bounds: np.ndarray) -> np.ndarray:
+    """A point where the cost is undefined or infinite proves nothing."""
+    return np.where(np.isfinite(bounds), bounds, -np.inf)
+
+
 class Regulator:
     """Minimises quadratics with these Hessians under linear dynamics, by Riccati's recursion."""
 
@@ -131,7 +136,7 @@ class Inner:
 
     def bound_by_curvature(self, value: np.ndarray, gradients: np.ndarray) -> np.ndarray:
         """A convex Lagrangian is above its tangent plus the curvature of its quadratic terms."""
-        return np.fmax(value - self._floor.fall(gradients)[0], -np.inf)
+        return _usable(value - self._floor.fall(gradients)[0])
 
     def bound_by_limits(
         self, moves: np.ndarray, value: np.ndarray, gradients: np.ndarray, multipliers: np.ndarray
@@ -161,7 +166,7 @@ class Inner:
                 radius = stages.call("radii", self.sample[:-1])[..., n]
                 least = own.min(axis=2) if kind == "simplex" else -np.abs(radius) * np.linalg.norm(own, axis=2)
                 bound = bound + least.sum(axis=0) - total(own * now)
-        return np.fmax(bound, -np.inf)
+        return _usable(bound)
 
     def _balanced(self, step: int, slope: np.ndarray, multipliers: np.ndarray, slacks: np.ndarray) -> np.ndarray:
         """Multipliers near those given, none negative, that cancel each action's slope if its limits can."""

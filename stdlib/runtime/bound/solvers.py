@@ -69,6 +69,8 @@ def interior_point(inner: Inner, scale: float, tolerance: float, iterations: int
             moves = np.where(failed[:, None], _inside(inner, margin), moves)
     multipliers = limited * blur[:, None] / inner.slacks(moves)
     best = np.full(inner.count, -np.inf)
+    if not np.isfinite(merit(moves)).all():
+        return best
     for left in reversed(range(iterations)):
         slacks, gradients, value = inner.slacks(moves), inner.gradients(moves, blur), inner.value(moves, blur)
         if not (value > inner.costs - BOUNDLESS * scale).all():
