@@ -23,9 +23,7 @@ def summary(name: str, result: Result) -> str:
         del rows["objective"]  # there is no entropy term
     rows["value"] = [(f"{label} ({'reward' if result.maximise else 'cost'})", text) for label, text in rows["value"]]
     if result.bound and result.value:
-        rows["bound"] = [
-            (label, f"{text}  ({_closeness(result.value, result.bound)})") for label, text in rows["bound"]
-        ]
+        rows["bound"] = [(label, text + _closeness(result.value, result.bound)) for label, text in rows["bound"]]
     table = [row for group in rows.values() for row in group]
     width = max((len(label) for label, _ in table), default=0)
     return "\n".join([_heading(name, result), *(f"  {label:<{width}}  {text}".rstrip() for label, text in table)])
@@ -43,11 +41,13 @@ def _heading(name: str, result: Result) -> str:
 def _closeness(value: Estimate, bound: Estimate) -> str:
     """The bound is the value less a gap with an error of its own. Two of those are added, and the figure rounded up."""
     gap = abs(value.mean - bound.mean) + 2 * math.sqrt(max(bound.stderr**2 - value.stderr**2, 0))
+    if not math.isfinite(gap):
+        return ""
     least = abs(value.mean) if abs(bound.mean) > abs(value.mean) else abs(value.mean) - gap
     relative = gap < least  # a share means nothing if the optimum may be zero
     figure = max(100 * gap / least, 1e-4) if relative else gap
     unit = 10.0 ** (math.floor(math.log10(figure)) - 1) if figure else 1
-    return f"within {math.ceil(figure / unit - 1e-9) * unit:g}{'%' * relative} of optimal"
+    return f"  (within {math.ceil(figure / unit - 1e-9) * unit:g}{'%' * relative} of optimal)"
 
 
 def _rows(label: str, value: Any) -> Iterator[tuple[str, str]]:
