@@ -82,7 +82,7 @@ def _exponents(run: Run, count: int, orders: Any, sweeps: Iterator[int]) -> tupl
     frames = Frames(Chains(run, sweeps=sweeps).started(paths), "many_vectors", vectors, np.ones(facts["size"]))
 
     frames.choose_units(3 if facts["affine"] else 8)
-    if not (facts["start draws"] or facts["step draws"]):
+    if alike := not (facts["start draws"] or facts["step draws"] or facts["affine"]):
         _part(frames.chains)
     frames.growth(options.get("burn_in", 0) + _FIRST_WINDOW)
     frames.redraw()  # a vector may have vanished on the way from the start
@@ -99,7 +99,8 @@ def _exponents(run: Run, count: int, orders: Any, sweeps: Iterator[int]) -> tupl
     order = np.argsort(-rates.mean, kind="stable")[:count]
     moments = [moment_exponent(frames, p, rates.mean.max()) for p in orders]
     mean = np.array([*rates.mean[order], *(each.mean for each in moments)])
-    stderr = np.array([*rates.stderr[order], *(each.stderr for each in moments)])
+    # Chains from one point keep in phase, so the ends of the window leave them all the same error.
+    stderr = np.array([*np.hypot(rates.stderr[order], alike / window.steps), *(each.stderr for each in moments)])
     return Estimate(mean / run.dt, stderr / run.dt), frames
 
 
@@ -175,7 +176,7 @@ def _fitted_step(chains: Chains) -> float:
     run, size = chains.run, chains.run.facts["size"]
     draws = host_draws(run.facts["step draws"], chains.count, chains.generator())
     columns = [
-        chains.call("sensitivity", chains.states, draws | {"direction": np.outer(unit, np.ones(chains.count))})
+        chains.call("sensitivity", chains.states, draws | {"pushed direction": np.outer(unit, np.ones(chains.count))})
         for unit in np.eye(size)
     ]
     factors = np.linalg.eigvals(np.nan_to_num(np.array([each["pushed"] for each in columns]).T))

@@ -48,8 +48,8 @@ class Window:
 
     @property
     def is_long(self) -> bool:
-        folds = np.abs(self.rates.mean) * self.steps
-        return bool(folds[0] >= _FOLDS or (self.steps >= _LONG_WINDOW and folds.max() >= _FOLDS))
+        folds = np.abs(self.early + self.late).mean(axis=1)
+        return bool(folds[0] >= _FOLDS or (self.steps >= _LONG_WINDOW and not 0 < folds.max() < _FOLDS))
 
 
 def scales(rates: np.ndarray) -> np.ndarray:
