@@ -28,7 +28,6 @@ class World:
         self.run, self.steps = run, run.steps
         self.place: Place = run.facts["observations"][0][2]
         self.size = run.facts["size"]
-        self._precision = run.options.get("precision", "float64")
         self._whiteners = np.array([self._whitener(step) for step in range(self.steps)])
         self.truth: np.ndarray | None = None
         given = run.options.get("observations")
@@ -39,7 +38,7 @@ class World:
         return self._launch("start", replicas, count, use, 0, {})
 
     def advance(self, cloud: np.ndarray, step: int, use: int) -> np.ndarray:
-        states = {"all states": self.run.device.array(columns(cloud), self._precision)}
+        states = {"all states": self.run.device.array(columns(cloud), "float64")}
         return self._launch("advance", len(cloud), cloud.shape[-1], use, step + 1, states)
 
     def sensor(self, cloud: np.ndarray, step: int) -> np.ndarray:
@@ -73,7 +72,7 @@ class World:
 
     def _launch(self, kernel: str, replicas: int, count: int, use: int, time: int, inputs: Any) -> np.ndarray:
         run, paths = self.run, Paths(replicas * count, self.run.seed, _USES * time + use)
-        found = run.launch(kernel, self._precision, paths, inputs, self._sizes(max(time - 1, 0)))["new states"]
+        found = run.launch(kernel, "float64", paths, inputs, self._sizes(max(time - 1, 0)))["new states"]
         cloud = _by_replica(run.device.to_numpy(found), replicas)
         if not np.abs(cloud).max() < 1e150:
             for name, place, values in pieces(run.facts["states"], cloud):

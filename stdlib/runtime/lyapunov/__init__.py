@@ -10,7 +10,7 @@ import numpy as np
 
 from ..chains import CHAIN_OPTIONS, STATES, Chains, NotFinite, host_draws
 from ..errors import SolveError, SpecError, located
-from ..options import Rule, one_of, whole
+from ..options import Rule, whole
 from ..result import Estimate, Result
 from ..run import Run
 from ..time_step import has_step, with_step
@@ -33,7 +33,6 @@ OPTIONS: dict[str, Rule] = CHAIN_OPTIONS | {
     "p": _orders,
     "count": whole(1, 10**6),
     "paths": whole(8, 1 << 24),
-    "precision": one_of("float64"),
 }
 _TOLERANCE = 5e-4  # relative
 _BUDGET = 2e10  # arithmetic operations in a window

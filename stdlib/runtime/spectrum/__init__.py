@@ -12,7 +12,7 @@ from ..chains import CHAIN_OPTIONS, Chains, states_argument
 from ..errors import SolveError, located
 from ..features import Features
 from ..mixing import PILOT_CHAINS, require_one_class, settle
-from ..options import Rule, one_of, whole
+from ..options import Rule, whole
 from ..result import Estimate, Result
 from ..run import Run
 from ..time_step import choose_step, has_step, with_step
@@ -20,7 +20,7 @@ from .decay import misfits
 from .galerkin import GROUPS, Modes, Projection, draw_count
 from .ladder import Ladder
 
-OPTIONS: dict[str, Rule] = CHAIN_OPTIONS | {"count": whole(1, 2001), "precision": one_of("float64")}
+OPTIONS: dict[str, Rule] = CHAIN_OPTIONS | {"count": whole(1, 2001)}
 _DEFAULT_COUNT, _DEFAULT_CHAINS = 4, 4096
 _LOOKS_A_MEMORY, _FIRST_LOOKS, _KEPT_LOOKS = 8, 8, 32  # a look reads the states of all chains
 _CHAIN_BUDGET, _FEATURE_BUDGET, _MOST_SAMPLES = 4e10, 2e8, 1 << 22  # operations; values of features

@@ -42,11 +42,15 @@ class Projection:
 
     def add(self, chains: Chains) -> None:
         states = chains.states
-        values, changes = self.basis(states), self._whitener @ self._generated(chains, states)
+        # Products by group are small, which keeps BLAS from waking its threads for each.
+        values, changes = (
+            self._whitener @ each.reshape(len(each), GROUPS, -1).swapaxes(0, 1)
+            for each in (self.features.values(states) - self._centre, self._generated(chains, states))
+        )
         if not np.isfinite(values.sum() + changes.sum()):
             message = "the basis or its derivatives are not finite on states that the chain visits"
             raise SolveError(located(self._run.facts["basis"], message, UNDEFINED))
-        values, changes = (each.reshape(len(each), GROUPS, -1).swapaxes(0, 1) for each in (values, changes))
+        values = np.concatenate([np.ones_like(values[:, :1]), values], axis=1)
         self._gram += values @ values.mT
         self._moved[..., 1:] += values @ changes.mT
         self.samples += states.shape[1]

@@ -44,7 +44,9 @@ class Ladder:
         ]
         if not growing:
             return rungs
-        return [modes for degree, modes in zip(self._degrees, rungs, strict=False) if 2 * degree < min(growing)] or rungs
+        return [
+            modes for degree, modes in zip(self._degrees, rungs, strict=False) if 2 * degree < min(growing)
+        ] or rungs
 
 
 def _changes(modes: Modes, smaller: Modes) -> np.ndarray:
