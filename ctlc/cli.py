@@ -89,6 +89,9 @@ def run(
 def check(
     specs: Annotated[list[Path], typer.Argument(metavar="SPEC...", help=".ctl files.", show_default=False)],
     consts: Consts = None,
+    drift: Annotated[
+        str | None, typer.Option(metavar="EXPR", help="Test this V against the drift condition (DV3).")
+    ] = None,
 ) -> None:
     """Look for mistakes in specs. Nothing is compiled."""
     from ctlc.build import verify
@@ -98,7 +101,14 @@ def check(
     for spec in specs:
         try:
             verify(check_file(spec, values))
-            _say(f"{spec}: ok")
+            if drift is None:
+                _say(f"{spec}: ok")
+                continue
+            from ctlc.drift import check_drift
+
+            verdict = check_drift(spec, drift, values)
+            _say(f"{spec}: {verdict.text}")
+            status = max(status, 0 if verdict.holds else FAILED)
         except ctlc.SpecError as error:
             status = _complain(error, MISTAKE)
     raise typer.Exit(status)
