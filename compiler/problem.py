@@ -185,6 +185,15 @@ class TimedCost:
 
 
 @dataclass(frozen=True)
+class Constraint:
+    """The mean of each entry of `value` must be at most 0: at the start of each step, or at the horizon."""
+
+    value: Array  # it may read what a cost of the same time may
+    when: Literal["running", "terminal"]
+    span: Span
+
+
+@dataclass(frozen=True)
 class Basis:
     """All `basis` lines, joined. Each of `monomials` is where a `polynomial` starts, its variables and its degree."""
 
@@ -248,12 +257,13 @@ class Problem:
     expectations: list[Average] = field(default_factory=list)  # those that depend on controls come last
     distances: list[Distance] = field(default_factory=list)
     timed_costs: list[TimedCost] = field(default_factory=list)
+    constraints: list[Constraint] = field(default_factory=list)
     basis: Basis | None = None
     observations: list[Observation] = field(default_factory=list)
     unknowns: list[Unknown] = field(default_factory=list)
     exploration: dict[Buffer, Array] = field(default_factory=dict)  # by control; it may read the step's draws
     # What an algorithm must not ignore, with the first place of each: "E(...)", "energy_distance", "mmd", "cost at",
-    # "avg over controls".
+    # "avg over controls", "constraint".
     features: dict[str, Span] = field(default_factory=dict)
     start_draws: list[Draw] = field(default_factory=list)
     step_draws: list[Draw] = field(default_factory=list)

@@ -203,6 +203,9 @@ class _Builder(Transformer):
             raise positional[0].span.error("an option needs its name", f"write {FORMS['solve']}")
         return syntax.Solve(word.span, algorithm, options)
 
+    def constraint(self, word: Token, when: Token, test: Expression) -> Statement:
+        return syntax.Constraint(_between(word, when), when.value, test)
+
     def unsupported(self, *parts: Token | Expression) -> Statement:
         words = [part for part in parts if isinstance(part, Token)]
         return syntax.Unsupported(_between(words[0], words[-1]), " ".join(word.value for word in words))

@@ -166,6 +166,12 @@ class Cost(Statement):
 
 
 @dataclass(frozen=True, eq=False)
+class Constraint(Statement):
+    when: str  # running or terminal
+    test: Expression
+
+
+@dataclass(frozen=True, eq=False)
 class Basis(Statement):
     value: Expression
 

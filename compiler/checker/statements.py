@@ -10,6 +10,7 @@ from ctlc.compiler.arrays import Array
 from ctlc.compiler.checker import domains, dynamics, observations, shapes, timing, unknowns
 from ctlc.compiler.checker.arguments import unsupported
 from ctlc.compiler.checker.basis import basis
+from ctlc.compiler.checker.constraints import constraints
 from ctlc.compiler.checker.context import Context
 from ctlc.compiler.checker.costs import add_costs
 from ctlc.compiler.checker.definitions import Definitions, place_of
@@ -65,6 +66,8 @@ def build_problem(statements: Statements, top: Span, context: Context, consts: M
         Weight(definitions.buffers[name], each.name.span) for name, each in definitions.of_kind("weights").items()
     ]
     add_costs(problem, evaluator, _all(statements, syntax.Cost))
+    for constraint in _all(statements, syntax.Constraint):
+        problem.constraints += constraints(problem, evaluator, constraint)
     _add_reports(problem, evaluator, _equations(statements, "report"))
     if entropy := _only(statements, syntax.Entropy, "entropy"):
         context.owner = "entropy"
@@ -161,6 +164,7 @@ def _add_features(problem: Problem, context: Context) -> None:
         *(("E(...)", each.span) for each in problem.expectations),
         *((each.kind, each.span) for each in problem.distances),
         *(("cost at", each.span) for each in problem.timed_costs),
+        *(("constraint", each.span) for each in problem.constraints),
         *(("avg over controls", each.span) for each in problem.action_averages),
     ]
     for feature, span in sorted(places, key=lambda place: (place[1].line, place[1].column)):
