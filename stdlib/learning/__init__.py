@@ -11,7 +11,7 @@ from ctlc.compiler.target import Target
 from ctlc.stdlib.degrees import excess
 from ctlc.stdlib.learning.convex import ConvexPlanner
 from ctlc.stdlib.learning.episodes import Planner, act_kernel, episodes_kernel, forward_kernel
-from ctlc.stdlib.learning.minimise import is_one_search
+from ctlc.stdlib.learning.minimise import descent_work, searches
 from ctlc.stdlib.learning.quadratic import QuadraticPlanner, is_quadratic
 from ctlc.stdlib.learning.regression import Regression, regression_objection
 from ctlc.stdlib.learning.system import System
@@ -94,7 +94,9 @@ def plan(problem: Problem, target: Target) -> Plan:
         "free actions": system.p,
         "step draws": [(draw.buffer.name, draw.buffer.shape, draw.law) for draw in problem.step_draws],
         "written exploration": "all" if all(written) else "some" if any(written) else "none",
-        "one search": is_one_search(system),
+        "one search": searches(system) <= 1 and not any(c.domain and c.domain.radius for c in system.free),
         "continuous": problem.continuous,
     }
+    if planner.name == "convex":
+        facts["work"] |= {"descents": descent_work(system), "bumps": 15 + 3 * system.d + 4 * system.p}
     return Plan(kernels, functions, facts)

@@ -11,7 +11,7 @@ from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, elementwise, inner, matmul, read, scalar
 from ctlc.compiler.derivatives import Gradient
 from ctlc.compiler.graph import ZERO, Buffer, Level, Node, integer
-from ctlc.compiler.operations import add, apply, div, mul, real, sub, where
+from ctlc.compiler.operations import add, apply, clip, div, mul, neg, real, sub, where
 from ctlc.compiler.problem import STEP
 from ctlc.compiler.program import Function, Kernel, put
 from ctlc.compiler.tangents import Tangent, unit_vector
@@ -79,9 +79,12 @@ class ConvexPlanner:
         """The next step's value, less its constant."""
         d = self.system.d
         z = _standardised(x, read(local("value centre", d)), read(local("value scale", d)))
-        smooth = inner(
-            z, elementwise(add, read(local("value linear", d)), matmul(read(local("value square", d, d)), z))
-        )
+        # Beyond the points that it was fitted on, a concave part would lure the action away without limit.
+        reach = graph.load(Buffer("design reach", (), Level.SHARED))
+        near = z.map(lambda each: clip(each, neg(reach), reach))
+        rising, falling = (read(local(f"value {name}", d, d)) for name in ("rising", "falling"))
+        smooth = inner(z, elementwise(add, read(local("value linear", d)), matmul(rising, z)))
+        smooth = add(smooth, inner(near, matmul(falling, near)))
         last = arrays.substitute(scalar(self.system.loop.terminal), split(x, self.system.states)).node
         fitted = add(smooth, inner(read(local("value bumps", _BUMP)), _bumps(z)))
         return where(apply("lt", 0, real(integer("last"))), last, fitted)
@@ -129,8 +132,15 @@ class ConvexPlanner:
             with kernel.loop(node, integer("nodes")):
                 kernel.do(*(put(trial[n], elementwise(add, found[n], scaled(weight, terms[n]))) for n in terms))
             better = apply("or", apply("eq", real(newton), 0), apply("le", found["value"].node, kept["value"].node))
+            # The curvature is the value's mean one, so it is rescaled to what the last move met.
+            move, old = elementwise(sub, action, kept["action"]), graph.load(damping)
+            expected = inner(move, matmul(kept["curvature"], move))
+            met = clip(
+                div(inner(move, elementwise(sub, found["gradient"], kept["gradient"])), expected), div(old, 4), 1e6
+            )
+            met = where(apply("lt", 0, expected), met, old)
             kernel.do(
-                put(damping, where(better, graph.load(damping), mul(4, graph.load(damping)))),
+                put(damping, where(better, met, apply("max", met, mul(2, old)))),
                 *(put(best[n], elementwise(lambda a, b: where(better, a, b), found[n], kept[n])) for n in best),
             )
         still = arrays.substitute(system.quiet(system.believed(system.next)), {system.action: kept["action"]})

@@ -16,6 +16,7 @@ from ctlc.compiler.graph import ONE, ZERO, Node, const, integer
 from ctlc.compiler.operations import add, apply, clip, div, is_finite, mul, neg, sub, total, where
 from ctlc.compiler.program import Kernel, put
 from ctlc.compiler.tangents import Tangent
+from ctlc.stdlib.closed_loop import work
 from ctlc.stdlib.learning.polynomials import dot, entries, vector
 from ctlc.stdlib.learning.system import System, local, scaled
 from ctlc.stdlib.policies import project
@@ -32,8 +33,15 @@ def idle_action(system: System) -> Array:
     return arrays.flatten(project(c, arrays.broadcast(scalar(0), c.buffer.shape)) for c in system.free)
 
 
-def is_one_search(system: System) -> bool:
-    return system.p == 1 or (system.p == 2 and any(c.domain and c.domain.kind == "simplex" for c in system.free))
+def searches(system: System) -> int:
+    """The line searches in one round of descent."""
+    sizes = [(read(c.buffer).size, bool(c.domain and c.domain.kind == "simplex")) for c in system.free]
+    return sum(math.comb(size, 2) if in_pairs else size for size, in_pairs in sizes)
+
+
+def descent_work(system: System) -> int:
+    """Roughly the arithmetic operations of one round."""
+    return searches(system) * (_HALVINGS + 3) * (20 + 2 * system.p + work([system.loop.running])[""])
 
 
 def minimise(kernel: Kernel, system: System, slope: Array, curvature: Array) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +17,7 @@ from .plans import Plans, dither_budget
 from .posterior import by_name
 
 _SCOUTS = 64  # paths a replica, which find where the states go
-_MOST_PASSES = 10
+_MOST_PASSES = 12
 _MOST_DESCENTS = 48
 _LADDER = 2.0 ** np.arange(-30, 30.5, 0.5)  # sizes of dither
 _ENDLESS = 1e11  # an action this large has run to the end of the search
@@ -38,24 +37,31 @@ class ConvexPlanner:
     def plan(self, estimates: np.ndarray, earlier: Plans | None = None, strict: bool = False) -> Plans:
         """A replica whose estimate has no plan keeps its `earlier` one. With `strict`, each must have a best policy."""
         plans = replace(earlier or self._myopic(estimates.T), estimates=estimates.T)
-        frame = (plans.tables["policy centre"], plans.tables["policy scale"]) if earlier else self._scout(plans)
+        frame, kept = (plans.tables["policy centre"], plans.tables["policy scale"]), None
+        if earlier is None:
+            frame, kept = self._scout(plans)
         for _ in range(_MOST_PASSES):
             found, actions = self._backwards(estimates.T, frame, check=earlier is None)
-            good = found.finite() & (np.abs(actions).max(axis=(0, 1)) < _ENDLESS)
-            plans = found.mended(good, plans)
-            if earlier is None and good.all() and self._needs_more_descents(plans):
-                continue
-            centre, scale = self._scout(plans)
-            moved = (np.abs(centre - frame[0]) > 0.75 * scale) | (np.abs(np.log(scale / frame[1])) > 0.3)
-            if not (moved := moved.any(axis=(0, 1)) | ~good).any():
-                return plans
-            # A function that is undefined far out, such as a log, may do on a narrower frame.
-            frame = np.where(moved, centre, frame[0]), np.where(good, np.where(moved, scale, frame[1]), frame[1] / 2)
-            if not good.all() and (frame[1] < scale / 5).any():
-                break
-        if strict and not good.all():
-            message = "the planner finds no best policy: the cost is unbounded, or undefined near the paths"
-            hint = "check the signs, bound the controls, or keep each log and root defined at every state"
+            defined = found.finite() & (np.abs(actions).max(axis=(0, 1)) < _ENDLESS)
+            (centre, scale), costs = self._scout(found)
+            moved = (np.abs(centre - frame[0]) > 0.75 * scale) | (np.abs(np.log(scale / frame[1])) > 0.4)
+            settled = defined & np.isfinite(costs).all(axis=0) & ~moved.any(axis=(0, 1))
+            if settled.all():
+                if earlier is None and self._needs_more_descents(found):
+                    continue
+                return found
+            kept = self._scout(plans)[1] if kept is None else kept
+            worse = costs.mean(axis=0) > kept.mean(axis=0) + kept.std(axis=0)
+            good = settled | (defined & ~worse & (np.isfinite(costs).sum(axis=0) >= np.isfinite(kept).sum(axis=0)))
+            plans, kept = found.mended(good, plans), np.where(good, costs, kept)
+            # A policy that leaves its frame and does worse needs a wider one, and a log undefined far out a narrower.
+            follows, retry = good & ~settled, np.where(good, 1, np.where(defined, 2, 0.7))
+            frame = np.where(follows, centre, frame[0]), np.where(follows, scale, retry * frame[1])
+        if strict:
+            message = (
+                "the planner finds no best policy: the cost is unbounded, or undefined or too rough near the paths"
+            )
+            hint = "check the signs, bound the controls, use more steps, or keep each log and root defined everywhere"
             raise SolveError(located(self._run.facts["costs"][0], message, hint))
         return plans
 
@@ -75,22 +81,20 @@ class ConvexPlanner:
         paths = Paths(_SCOUTS * plans.replicas, self._run.seed, FIRST_FREE_SWEEP)
         return plans.rollouts(self._run, paths.count, believes=True).record(paths)
 
-    def _scout(self, plans: Plans) -> Frame:
-        """Each step's frame is widened by those of the others, so that a known start has one too."""
-        states = self._record(plans)["recorded states"]
-        states = np.where(np.abs(states) < 1e100, states, np.nan).reshape(*states.shape[:2], _SCOUTS, -1)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", RuntimeWarning)  # all the paths of a wild estimate may blow up
-            low, centre, high = (
-                np.nanquantile(states, [0.07, 0.5, 0.93], axis=2)
-                if np.isnan(states).any()
-                else (np.quantile(states, [0.07, 0.5, 0.93], axis=2))
-            )
-            variance = np.square((high - low) / 3)
-            variance = variance + 0.3 * np.nanmedian(variance, axis=0) + np.square(np.gradient(centre, axis=0))
-            variance = np.maximum(variance, 1e-4 * np.nanmean(variance, axis=0))
+    def _scout(self, plans: Plans) -> tuple[Frame, np.ndarray]:
+        """The frame of the paths in the believed system, and their costs (paths, replicas).
+
+        Each step's frame is widened by those of the others, so that a known start has one too.
+        """
+        found = self._record(plans)
+        states = found["recorded states"].reshape(-1, self._d, _SCOUTS, plans.replicas)
+        states = np.sort(np.nan_to_num(states).clip(-1e100, 1e100), axis=2)
+        low, centre, high = (states[:, :, round(share * (_SCOUTS - 1))] for share in (0.07, 0.5, 0.93))
+        variance = np.square((high - low) / 3)
+        variance = variance + 0.3 * np.median(variance, axis=0) + np.square(np.gradient(centre, axis=0))
+        variance = np.maximum(variance, 0.01 * np.median(variance, axis=0))
         scale = np.sqrt(np.where(variance > 1e-20 * centre**2, variance, 1e-4 * centre**2))
-        return np.nan_to_num(centre[:-1]), np.where(scale > 0, scale, 1)[:-1]
+        return (centre[:-1], np.where(scale > 0, scale, 1)[:-1]), found["path cost"].reshape(_SCOUTS, -1)
 
     def _needs_more_descents(self, plans: Plans) -> bool:
         """Doubles the rounds of coordinate descent while that still changes the actions."""

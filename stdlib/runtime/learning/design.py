@@ -68,8 +68,9 @@ class Design:
         bumps = np.exp(-np.square(points[:, None] - centres).sum(axis=-1) * self.shared["bump sharpness"])
         affine = np.insert(points, 0, 1, axis=1)
         quadratic = np.concatenate([affine, points[:, self._pairs[0]] * points[:, self._pairs[1]]], axis=1)
-        self._slope, self._value = _fitting(affine, bumps), _fitting(quadratic, bumps)
+        self._slope, self._value = _fitting(affine, bumps, size), _fitting(quadratic, bumps, size)
         self._square = np.linalg.pinv(quadratic)[1 + size :]
+        self.shared["design reach"] = np.abs(points).max()
 
     def slope(self, values: np.ndarray) -> Values:
         """From values (p, points, replicas), the policy's tables."""
@@ -81,28 +82,33 @@ class Design:
         """From values (points, replicas), the value's coefficients, and a convex Hessian in the states' own units."""
         values = values - values[0]
         found, split = self._value @ values, 1 + self._size + len(self._pairs[0])
-        square = np.moveaxis(self._matrix(np.nan_to_num(self._square @ values, posinf=0, neginf=0)), -1, 0)
-        curvatures, axes = np.linalg.eigh(square + square.mT)
-        hessian = np.moveaxis(axes * np.abs(curvatures)[:, None, :] @ axes.mT, 0, -1) / scale / scale[:, None]
+        rising, falling = self._parts(found[1 + self._size : split])
+        overall = self._parts(self._square @ values)
         return {
             "value linear": found[1 : 1 + self._size],
-            "value square": self._matrix(found[1 + self._size : split]),
+            "value rising": rising,
+            "value falling": falling,
             "value bumps": found[split:],
-            "value curvature": hessian,
+            "value curvature": 2 * (overall[0] - overall[1]) / scale / scale[:, None],
         }
 
-    def _matrix(self, upper: np.ndarray) -> np.ndarray:
-        found = np.zeros((self._size, self._size, upper.shape[-1]))
-        found[self._pairs] = upper
-        return found
+    def _parts(self, upper: np.ndarray) -> list[np.ndarray]:
+        """The convex and the concave part of a quadratic form, from the coefficients of its monomials."""
+        form = np.zeros((upper.shape[-1], self._size, self._size))
+        form[:, self._pairs[0], self._pairs[1]] = np.where(np.abs(upper) < 1e300, upper, 0).T / 2
+        curvatures, axes = np.linalg.eigh(form + form.mT)
+        parts = (curvatures.clip(min=0), curvatures.clip(max=0))
+        return [np.moveaxis(axes * part[:, None, :] @ axes.mT, 0, -1) for part in parts]
 
 
-def _fitting(polynomial: np.ndarray, bumps: np.ndarray) -> np.ndarray:
-    """The matrix from values to coefficients. The polynomial is fitted first, as it alone reaches beyond the points."""
+def _fitting(polynomial: np.ndarray, bumps: np.ndarray, size: int) -> np.ndarray:
+    """The matrix from values to the coefficients of a polynomial and of the bumps.
+
+    Only the polynomial reaches beyond the points, so it is fitted first where the bumps can mend all its misfit.
+    """
     first = np.linalg.pinv(polynomial)
-    rest = np.eye(len(bumps)) - polynomial @ first
-    if polynomial.shape[1] > 3:  # in several dimensions the bumps are too few to mend the polynomial's misfit alone
-        second = np.linalg.solve(bumps.T @ rest @ bumps + 1e3 * _RIDGE * np.eye(bumps.shape[1]), bumps.T @ rest)
-        return np.concatenate([first - first @ bumps @ second, second])
-    second = np.linalg.solve(bumps.T @ bumps + _RIDGE * np.eye(bumps.shape[1]), bumps.T @ rest)
-    return np.concatenate([first, second])
+    rest, ridge = np.eye(len(bumps)) - polynomial @ first, _RIDGE * np.eye(bumps.shape[1])
+    if size == 1:
+        return np.concatenate([first, np.linalg.solve(bumps.T @ bumps + ridge, bumps.T @ rest)])
+    second = np.linalg.solve(bumps.T @ rest @ bumps + 1e3 * ridge, bumps.T @ rest)
+    return np.concatenate([first - first @ bumps @ second, second])

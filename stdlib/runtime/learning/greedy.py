@@ -14,7 +14,7 @@ from .posterior import by_name
 from .quadratic import QuadraticPlanner
 
 Planner = QuadraticPlanner | ConvexPlanner
-_BUDGET = 3e8  # arithmetic operations of the dynamics; the convex policy does some twenty times as many
+_BUDGET = 3e9  # arithmetic operations
 
 
 def planner_of(run: Run) -> Planner:
