@@ -12,7 +12,7 @@ import ctlc
 
 ROOT = Path(__file__).parent.parent
 EPISODES = np.arange(1, 2**14 + 1)
-ERRORS = 0.4 * 2.0 ** -np.arange(4)
+ERRORS = 0.16 * 2.0 ** -np.arange(4)
 SCALAR = """
 param B = 1.5
 param guess = 0
@@ -65,7 +65,7 @@ def performance_gap(axes):
     for name, lines in (("quadratic cost", QUADRATIC), ("entropy on the simplex", ENTROPY)):
         solver, options = ctlc.compile(source=SCALAR + lines), {"episodes": 1, "replicas": 4, "paths": 2**15}
         gaps = [solver.solve("greedy", params={"guess": 1.5 + e, "doubt": 0}, **options).regret.mean[0] for e in ERRORS]
-        print(f"{name}: gaps {np.round(gaps, 6)}, exponent {slope(ERRORS, gaps):.2f}")
+        print(f"{name}: gaps {np.round(gaps, 7)}, exponent {slope(ERRORS, gaps):.2f}")
         axes.loglog(ERRORS, gaps, "o-", label=f"{name}: slope {slope(ERRORS, gaps):.2f}")
     axes.set(xlabel="error in B", ylabel="extra cost an episode", title="Performance gap")
     axes.set_xticks(ERRORS, map(str, ERRORS))
@@ -76,7 +76,7 @@ def main():
     figure, panels = plt.subplots(1, 3, figsize=(12, 3.8), layout="constrained")
     for draw, axes in zip((counter_example, self_exploration, performance_gap), panels, strict=True):
         draw(axes)
-        axes.legend(frameon=False)
+        axes.legend(frameon=False, loc="lower right" if draw is performance_gap else "upper left")
     figure.savefig(ROOT / "docs" / "regret.png", dpi=90, metadata={"Software": None})
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.problem import Problem
@@ -70,7 +71,8 @@ def _has_choice(problem: Problem) -> bool:
 
 def plan(problem: Problem, target: Target) -> Plan:
     regression = Regression(problem)
-    facts = regression.facts() | {
+    facts: dict[str, Any] = {
+        **regression.facts(),
         "states": [(each.buffer.name, each.buffer.shape, each.span.located) for each in problem.states],
         "controls": [(each.buffer.name, each.buffer.shape, each.span.located) for each in problem.controls],
         "sign": -1 if problem.maximise else 1,

@@ -84,7 +84,8 @@ class QuadraticPlanner:
     def _linear(self, nodes: Iterable[Node], first: Node) -> Array:
         """The matrix from (1, x, u) to (first, nodes)."""
         monomials = [(), *((place,) for place in range(self.system.d + self.system.p))]
-        return matrix([row.get(each, ZERO) for each in monomials] for row in [{(): first}, *self._expanded(nodes)])
+        rows: list[Polynomial] = [{(): first}, *self._expanded(nodes)]
+        return matrix([row.get(each, ZERO) for each in monomials] for row in rows)
 
     def kernels(self) -> list[Kernel]:
         system, size = self.system, 1 + self.system.d

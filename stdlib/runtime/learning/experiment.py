@@ -42,12 +42,13 @@ def solve(run: Run) -> Result:
     regret, means = gaps.cumsum(axis=0), posterior.mean()
     stderr = regret.std(axis=1, ddof=1) / replicas**0.5 if replicas > 1 else np.full(episodes, np.nan)
     pathwise = (costs - run.facts["sign"] * assess(run, world.best)[0].mean).cumsum(axis=0)
+    result = greedy_result(run, world.planner, means.mean(axis=0))
     return replace(
-        greedy_result(run, world.planner, means.mean(axis=0)),
+        result,
         regret=Estimate(regret.mean(axis=1), stderr),
         pathwise_regret={"paths": pathwise.T, "levels": np.array(_QUANTILES), "quantiles": _quantiles(pathwise)},
         posterior={"mean": means, "covariance": posterior.covariance()},
-        warnings=posterior.unidentified("the episodes"),
+        warnings=posterior.unidentified("the episodes") + result.warnings,
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..errors import SolveError
 from ..result import Estimate, Result
 from ..run import Run
 from .convex import ConvexPlanner
@@ -32,12 +33,16 @@ def assess(run: Run, plans: Plans) -> tuple[Estimate, dict[str, Estimate], int |
 
 
 def greedy_result(run: Run, planner: Planner | None, estimate: np.ndarray) -> Result:
-    learned = by_name(run.facts["unknowns"], estimate.copy())
+    """What was learned is returned even where it has no policy, and a warning then gives the cause."""
+    learned, cause = by_name(run.facts["unknowns"], estimate.copy()), run.facts.get("no planner")
     result = Result(run.algorithm, run.seed, maximise=run.facts["sign"] < 0, learned=learned)
-    if planner is None:
-        return result
-    plans = planner.plan(estimate[None], strict=True)
-    value, reports, paths = assess(run, plans)
-    policy = Policy(replace(run, callback=None), plans)
-    result = replace(result, value=value, objective=value, reports=reports or None, paths=paths)
-    return replace(result, policy=policy, simulate=policy.simulate)
+    try:
+        if planner:
+            plans = planner.plan(estimate[None], strict=True)
+            value, reports, paths = assess(run, plans)
+            policy = Policy(replace(run, callback=None), plans)
+            result = replace(result, value=value, objective=value, reports=reports or None, paths=paths)
+            return replace(result, policy=policy, simulate=policy.simulate)
+    except SolveError as error:
+        cause = str(error)
+    return replace(result, warnings=[f"there is no policy, only the posterior: {cause}"] if cause else [])
