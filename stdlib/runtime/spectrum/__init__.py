@@ -46,7 +46,9 @@ def solve(run: Run) -> Result:
         run.tell("sampling", done / (goal if length else most))
         if done == goal:
             modes = ladder.modes(wanted)
-            if length or done == most or (modes.stderr <= _AIM * np.abs(modes.values))[:wanted].all():
+            # More samples do not shrink the error that the basis leaves.
+            aims = np.maximum(_AIM * np.abs(modes.values), modes.bias / 2)
+            if length or done == most or (modes.stderr <= np.hypot(aims, modes.bias))[:wanted].all():
                 break
             goal = min(2 * goal, most)
     slowest = _slowest(run, modes.values)

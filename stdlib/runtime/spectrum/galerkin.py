@@ -24,6 +24,7 @@ class Modes:
     values: np.ndarray
     stderr: np.ndarray
     vectors: np.ndarray  # (1 + rank, modes): coefficients in `Projection.basis`, of unit mean square
+    bias: np.ndarray | float = 0.0  # the part of `stderr` that is put down to a basis of the spec's own
 
 
 class Projection:

@@ -29,7 +29,8 @@ class Ladder:
                 return rungs[0]
             # Errors fall geometrically with the degree.
             last, before = _changes(rungs[0], rungs[1]), _changes(rungs[0], rungs[2])
-            return _inflated(rungs[0], last * np.minimum(1, 2 * last / (before + 1e-300)))
+            modes = _inflated(rungs[0], last * np.minimum(1, 2 * last / (before + 1e-300)))
+            return replace(modes, bias=np.sqrt(modes.stderr**2 - rungs[0].stderr ** 2))
         rungs = self._square_integrable(rungs)
         compared = [_inflated(a, _changes(a, b)) for a, b in zip(rungs, rungs[1:], strict=False)]
         able = [modes for modes in reversed(compared) if len(modes.values) >= wanted]
