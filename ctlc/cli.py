@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import gc
 import io
 import json
 import os
-import signal
+import shutil
 import sys
-from collections.abc import Callable, Iterator
+import textwrap
 from pathlib import Path
 from typing import Annotated
 
@@ -19,8 +18,7 @@ import typer
 import ctlc
 from ctlc.arguments import assignments, option_value, param_value, with_flags_repeated
 from ctlc.summary import summary
-
-FAILED, MISTAKE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
+from ctlc.terminal import FAILED, INTERRUPTED, MISTAKE, progress_bar, say
 
 app = typer.Typer(
     help="Compile and solve stochastic control problems.",
@@ -77,12 +75,12 @@ def run(
     if taken := sorted(chosen.keys() & {"algorithm", "callback", "device", "params"}):
         raise ctlc.SpecError(f"{taken[0]} is not an option of an algorithm; see ctlc run --help")
     chosen |= {name: value for name, value in (("seed", seed), ("precision", precision)) if value is not None}
-    with _progress_bar() as callback:
+    with progress_bar() as callback:
         solver = ctlc.compile(spec, backend=backend, consts=assignments("--const", consts, param_value))
         result = solver.solve(solve, params=overrides, device=device, callback=callback, **chosen)
     for warning in result.warnings:
         print(f"warning: {warning}", file=sys.stderr)
-    _say(json.dumps(result.to_dict()) if as_json else summary(spec.name, result))
+    say(json.dumps(result.to_dict()) if as_json else summary(spec.name, result))
 
 
 @app.command()
@@ -102,12 +100,12 @@ def check(
         try:
             verify(check_file(spec, values))
             if drift is None:
-                _say(f"{spec}: ok")
+                say(f"{spec}: ok")
                 continue
             from ctlc.drift import check_drift
 
             verdict = check_drift(spec, drift, values)
-            _say(f"{spec}: {verdict.text}")
+            say(f"{spec}: {verdict.text}")
             status = max(status, 0 if verdict.holds else FAILED)
         except ctlc.SpecError as error:
             status = _complain(error, MISTAKE)
@@ -137,61 +135,28 @@ def compile_package(
     name = Path(os.path.abspath(folder)).name
     if not name.isidentifier():
         print(f"warning: {name} is not a Python name; rename the folder to import it", file=sys.stderr)
-    _say(f"wrote {folder}, which needs {', '.join(target.requires)}")
+    say(f"wrote {folder}, which needs {', '.join(target.requires)}")
 
 
-@contextlib.contextmanager
-def _progress_bar() -> Iterator[Callable[[ctlc.Progress], None] | None]:
-    """Shows progress on a terminal, and makes Ctrl-C end the process at once."""
-    if not sys.stderr.isatty():
-        with _exit_on_interrupt(""):
-            yield None
+@app.command()
+def examples(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="The one to copy.", show_default=False)] = None,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="PATH", help="A folder, or a new .ctl file.")
+    ] = Path(),
+) -> None:
+    """List the example specs, or copy one to start from."""
+    from ctlc import gallery
+
+    if name is not None:
+        say("\n".join(f"wrote {file}" for file in gallery.copy_example(name, output)))
         return
-    from rich import console, progress
-
-    columns = (progress.TextColumn("{task.description}", markup=False), progress.BarColumn())
-    columns_after = (progress.TimeElapsedColumn(), progress.TextColumn("{task.fields[detail]}", markup=False))
-    terminal = console.Console(stderr=True)
-    with (
-        _exit_on_interrupt("\r\x1b[2K\x1b[?25h"),  # clears the bar's line and brings the cursor back
-        progress.Progress(*columns, *columns_after, console=terminal, transient=True) as bar,
-    ):
-        task = bar.add_task("starting", total=None, detail="")
-
-        def show(now: ctlc.Progress) -> None:
-            details = [f"iteration {now.iteration}"] if now.iteration is not None else []
-            details += [f"value {now.value:.6g}"] if now.value is not None else []
-            # A task that has once been complete keeps its clock stopped.
-            bar.update(task, description=now.phase, total=1.001, completed=now.fraction, detail=", ".join(details))
-
-        yield show
-
-
-@contextlib.contextmanager
-def _exit_on_interrupt(last_words: str) -> Iterator[None]:
-    """A KeyboardInterrupt would wait for the kernels' threads, and numba's compiler can swallow it."""
-
-    def leave(*_: object) -> None:
-        os.write(2, last_words.encode())
-        os._exit(INTERRUPTED)
-
-    previous = signal.getsignal(signal.SIGINT)
-    signal.signal(signal.SIGINT, previous if previous == signal.SIG_IGN else leave)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
-
-
-def _say(text: str) -> None:
-    try:
-        print(text if "utf" in sys.stdout.encoding.lower() else text.replace("±", "+-"), flush=True)
-    except OSError as error:
-        # Python would try the same output again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if isinstance(error, BrokenPipeError):
-            raise typer.Exit(PIPE_CLOSED) from None
-        raise ctlc.SolveError(f"cannot write to standard output: {error.strerror}") from None
+    specs, columns = gallery.examples(), shutil.get_terminal_size((120, 24)).columns
+    indent = " " * (max(map(len, specs)) + 2)
+    for stem, spec in specs.items():
+        line = stem.ljust(len(indent)) + gallery.first_comment(spec)
+        say(textwrap.fill(line, max(columns, 60), subsequent_indent=indent))
+    say("\nCopy one here with: ctlc examples NAME")
 
 
 def _complain(error: Exception, status: int) -> int:

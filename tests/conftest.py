@@ -1,11 +1,15 @@
-"""What all tests share: a cache of their own, the `backend` fixture, and the `gpu` marker."""
+"""What all tests share: a cache of their own, the `backend` and `call` fixtures, and the `gpu` marker."""
 
 import functools
 import importlib.util
 import os
+import sys
 import tempfile
 
 import pytest
+
+# Before numpy loads. The matrices here are small, and idle BLAS threads would spin on the cores that kernels need.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def pytest_addoption(parser):
@@ -43,3 +47,18 @@ def pytest_runtest_setup(item):
 def backend(request):
     """Runs a test once on each back end."""
     return request.param
+
+
+@pytest.fixture
+def call(tmp_path, monkeypatch, capsys):
+    """Runs a command line in a folder of its own, and gives the exit status, the output and the errors."""
+    from ctlc import cli
+
+    def call(line):
+        monkeypatch.setattr(sys, "argv", ["ctlc", *(line.split() if isinstance(line, str) else line)])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        return ended.value.code, *capsys.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    return call

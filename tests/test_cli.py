@@ -12,7 +12,7 @@ import pytest
 from samples import DECAY, decay_mean, output_of, python
 
 import ctlc
-from ctlc import Estimate, Result, cli
+from ctlc import Estimate, Result
 from ctlc.arguments import option_value
 from ctlc.summary import summary
 
@@ -26,17 +26,6 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "wrong.ctl").write_text(DECAY.replace("-rate", "-rat"))
     monkeypatch.chdir(tmp_path)
     return tmp_path
-
-
-@pytest.fixture
-def call(monkeypatch, capsys):
-    def call(line):
-        monkeypatch.setattr(sys, "argv", ["ctlc", *line.split()])
-        with pytest.raises(SystemExit) as ended:
-            cli.main()
-        return ended.value.code, *capsys.readouterr()
-
-    return call
 
 
 def test_json_is_the_result_of_the_same_call_in_python(call, backend):

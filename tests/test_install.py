@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from samples import ROOT
 
-SOURCES = ("backends", "compiler", "dsl", "stdlib")
+SOURCES = ("backends", "compiler", "dsl", "specs", "stdlib")
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses the layout of a POSIX virtual environment")
 
 
@@ -53,8 +53,8 @@ def git_url(checkout):
 
 
 def test_the_wheel_holds_every_source_file_and_only_under_ctlc(checkout, wheel):
-    files = [*(checkout / "ctlc").iterdir(), *(file for name in SOURCES for file in (checkout / name).rglob("*"))]
-    paths = [file.relative_to(checkout).as_posix() for file in files if file.is_file()]
+    folders = [each for name in ("ctlc", *SOURCES) for each in os.walk(checkout / name)]  # links are not followed
+    paths = [Path(folder, name).relative_to(checkout).as_posix() for folder, _, names in folders for name in names]
     with zipfile.ZipFile(wheel) as archive:
         held = {name for name in archive.namelist() if ".dist-info/" not in name}
     assert held == {f"ctlc/{path.removeprefix('ctlc/')}" for path in paths}
@@ -70,7 +70,8 @@ def test_an_installed_copy_solves_the_pendulum(origin, request, tmp_path):
     run(python, "-m", "pip", "install", *offline, request.getfixturevalue(origin), cwd=tmp_path)
     assert Path(run(python, "-c", "import ctlc; print(ctlc.__file__)", cwd=tmp_path)).is_relative_to(home)
 
-    shutil.copy(ROOT / "specs" / "pendulum.ctl", tmp_path)
+    assert "<span" in run(python, "-m", "pygments", "-f", "html", ROOT / "specs" / "pendulum.ctl", cwd=tmp_path)
+    run(home / "bin" / "ctlc", "examples", "pendulum", cwd=tmp_path)
     result = json.loads(run(home / "bin" / "ctlc", "run", "pendulum.ctl", "--json", cwd=tmp_path))
     assert result["value"]["mean"] == pytest.approx(1.09, rel=0.01)  # by dynamic programming on a grid
     run(home / "bin" / "ctlc", "compile", "pendulum.ctl", cwd=tmp_path)
