@@ -19,6 +19,7 @@ from ctlc.stdlib.relaxed.statistics import Tangled
 from ctlc.stdlib.rollout import finite_horizon_objection, forward_kernel, rollout_facts
 
 FEATURES = ("avg over controls",)
+_MOST_STATES_WITH_VALUES = 6
 
 
 def objection(problem: Problem) -> str | None:
@@ -78,15 +79,19 @@ def plan(problem: Problem, target: Target) -> Plan:
         hint = "only sums, products and whole powers may join them, as in avg((u - avg(u))^2)"
         raise span.error("this mixes a control with an avg over controls", hint) from None
     idle = ClosedLoop(_idle(problem))
-    kernels = [start_kernel(problem), step_kernel(model), end_kernel(problem), model.value.moments_kernel()]
+    # Values pin down where two strategies meet, but match Y only if the noise is the same everywhere.
+    uneven = model.steered or (problem.continuous and graph.dependents(model.shock.nodes, model.states))
+    with_values = not (uneven or problem.basis) and model.value.size <= _MOST_STATES_WITH_VALUES
+    kernels = [start_kernel(problem), step_kernel(model), end_kernel(problem), model.value.moments_kernel(with_values)]
     facts = {
         **rollout_facts(idle),
         **host_facts(model),
-        **{name: getattr(model, name) for name in ("separable", "gaussian", "enumerates")},
+        **{name: getattr(model, name) for name in ("separable", "gaussian", "warps", "proportional")},
         "continuous": problem.continuous,
         "random": bool(problem.start_draws or problem.step_draws),
         "summed shocks": model.steered and not model.diagonal,
         "coordinates": model.chart.size,
+        "fits values": with_values,
         "details": detail_names(model),
         "basis": problem.basis and (problem.basis.features.size, problem.basis.span.located),
     }

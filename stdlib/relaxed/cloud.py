@@ -54,7 +54,7 @@ class Cloud:
         self.positions = local("cloud positions", "particles", size)
         self.logs, self.weights = (local(f"cloud {name}", "particles", *self.group) for name in ("logs", "weights"))
         self.top, self.mass = local("greatest log", *self.group), local("cloud mass", *self.group)
-        self.damping = local("price damping")
+        self.damping, self.squares = local("price damping"), local("squared weights")
 
     def at(self, array: Array, where_: Array | None = None) -> Array:
         """An expression in the action, at a position; by default at that of the particle."""
@@ -112,6 +112,10 @@ class Cloud:
         masses = elementwise(lambda top, mass: add(top, apply("log", mass)), read(self.top), read(self.mass))
         logs = [masses, read(self.scale).map(lambda scale: apply("log", scale))]
         log_mass = total(arrays.reduce("sum", each).node for each in logs)
+        if self.joint:  # the log of a mean of random weights falls short by half their relative variance
+            mass, evenly = graph.load(self.mass), div(1, real(integer("particles")))
+            shortfall = mul(0.5, sub(div(graph.load(self.squares), mul(mass, mass)), evenly))
+            log_mass = add(log_mass, mul(real(integer("annealing")), shortfall))
         priced = total(each.summed(mul(model.price(each), each.mean)) for each in model.statistics.all)
         return sub(mul(TEMPERATURE, sub(model.potential.node, log_mass)), priced)
 
@@ -246,6 +250,7 @@ class Cloud:
         first, second = local("first moment", size), local("second moment", size)
         moment = elementwise(mul, weights, gaps)
         folds = put(self.mass, weights) + put(first, moment) + put(second, elementwise(mul, moment, gaps))
+        folds += put(self.squares, elementwise(mul, weights, weights)) if self.joint else []
         self.over(put(self.weights, weights, PARTICLE), folds)
 
         def deviation(shift: Node, square: Node, scale: Node) -> Node:

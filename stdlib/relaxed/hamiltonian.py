@@ -49,13 +49,25 @@ def with_policies(problem: Problem) -> tuple[Problem, Array]:
     return reduced, closed(flatten(read(control.buffer) for control in problem.controls))
 
 
+def _has_poles(problem: Problem, states: list[Buffer]) -> bool:
+    """Whether a cost takes a log or a power of a state, or divides by one."""
+    active = graph.dependents([problem.running, problem.terminal], states)
+    return any(node.op in ("log", "pow") or (node.op == "div" and node.args[1] in active) for node in active)
+
+
 class Hamiltonian:
     def __init__(self, problem: Problem) -> None:
         problem, self.actions = with_policies(problem)
-        self.problem, self.value = problem, Value(problem)
+        self.problem = problem
         self.states = [state.buffer for state in problem.states]
         self.controls = [control.buffer for control in problem.controls]
         self.draws = [draw.buffer for draw in problem.step_draws]
+        moves = [
+            node for state in problem.states for node in (state.motion.shock if state.motion else state.next).nodes
+        ]
+        self.proportional = meet(moves, self.states, self.draws)
+        self.warps = (self.proportional or _has_poles(problem, self.states)) and not problem.basis
+        self.value = Value(problem, self.warps)
         supports = {b: s for law in problem.action_references for b, s in zip(law.controls, law.supports, strict=True)}
         self.domains = {c.buffer: intersection(c.domain, supports[c.buffer]) for c in problem.controls}
         self.chart = Chart(list(self.domains.items()))

@@ -26,10 +26,16 @@ def scaled(factor: Node | float, array: Array) -> Array:
     return array.map(lambda node: mul(factor, node))
 
 
+def _warped(x: Node, knee: Node) -> Node:
+    u = div(x, where(apply("lt", 0, knee), knee, 1))
+    return where(apply("lt", 0, knee), apply("log", add(u, apply("sqrt", add(1, mul(u, u))))), x)
+
+
 class Value:
     """A combination of the spec's basis, or else a quadratic plus smoothed kinks along some directions."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, warps: bool) -> None:
+        """With `warps`, a state may be measured on a scale that is logarithmic beyond its "value knee"."""
         self.size = size = state_vector(problem).size
         self.point = Buffer("landing point", (size,), Level.PATH)
         self._basis = None
@@ -39,7 +45,8 @@ class Value:
             self._theta = Buffer("value weights", self._basis.shape, Level.SHARED)
             self._value = inner(read(self._theta), self._basis)
         else:
-            gaps = elementwise(sub, read(self.point), shared("value centre", size))
+            point = elementwise(_warped, read(self.point), shared("value knee", size)) if warps else read(self.point)
+            gaps = elementwise(sub, point, shared("value centre", size))
             self._z = z = elementwise(mul, gaps, shared("value inverse scale", size))
             self._directions = shared("value directions", "features", size)
             self._offsets = elementwise(add, matmul(self._directions, z), shared("value offsets", "features"))
@@ -74,7 +81,7 @@ class Value:
             with kernel.loop(integer("row"), graph.whole(self.size)):
                 kernel.do(effects(integer("row"), unit(integer("row"))))
 
-    def moments_kernel(self) -> Kernel:
+    def moments_kernel(self, with_values: bool) -> Kernel:
         kernel = Kernel("moments", "The sums from which the features' gradients are fitted to the adjoint.")
         live, scale = graph.load(LIVE), shared("value scale", self.size)
         target = elementwise(mul, scale, read(Buffer("adjoint sample", (self.size,), Level.PATH)))
@@ -95,5 +102,17 @@ class Value:
         sums = {"z": live_z, "g": live_g, "y": live_target, "squares": scalar(inner(live_target, target))}
         sums |= {"zz": outer(live_z, z), "yz": outer(live_target, z), "gz": outer(live_g, z), "gg": outer(live_g, g)}
         sums["gy"] = elementwise(mul, live_g, matmul(self._directions, target))
+        if with_values:
+            entries = [z.at(n) for n in range(self.size)]
+            terms = [graph.ONE, *entries, *(mul(a, b) for n, a in enumerate(entries) for b in entries[n:])]
+            plain, kinks = arrays.stack(list(map(scalar, terms))), self._kinks
+            live_plain, live_kinks = scaled(live, plain), scaled(live, kinks)
+            value = graph.load(Buffer("value sample", (), Level.PATH))
+            sums |= {"pp": outer(live_plain, plain), "kp": outer(live_kinks, plain), "kk": outer(live_kinks, kinks)}
+            sums |= {
+                "pv": scaled(value, live_plain),
+                "kv": scaled(value, live_kinks),
+                "vv": scalar(mul(mul(live, value), value)),
+            }
         kernel.do(*(put(kernel.sum(f"{name} sum", array.shape), array) for name, array in sums.items()))
         return kernel

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..device import Paths
-from ..errors import SolveError
+from ..errors import SolveError, located
 from ..options import PATH_COUNT, Rule, positive, whole
 from ..result import Estimate, Result
 from ..rollouts import ESTIMATES, Moments, Rollouts
@@ -109,7 +109,7 @@ def _iterate(
         try:
             steps = backward(replace(tuner, engine=engine), samples, first)
         except SolveError:
-            if history and best.mean < 1e200:
+            if len(history) > 2 and best.mean < 1e200:
                 break
             _require_finite(last, count)
             raise
@@ -126,9 +126,16 @@ def _iterate(
         else:  # the new laws left the states that they were fitted on, so the next ones are fitted on both
             samples, converged = samples.mixed(last.samples), False
         if planned is None and (converged or stalled >= _PATIENCE):
-            recent = [value for value, _ in history[-_PATIENCE:]]
-            converged = converged or np.nanmin(recent) - best.mean < 10 * slack
             break
+    if planned is None and not converged and best.mean < 1e200:
+        # Iterations that wander about the best one are noise in the regression; those that stray far are a failure.
+        gaps = np.sort([*(abs(value - best.mean) for value, _ in history), math.inf])
+        if not gaps[1] < 100 * _slack(best, best):
+            values = ", ".join(f"{run.facts['sign'] * value:.4g}" for value, _ in history[-6:])
+            message = f"the iterations do not settle; their last objectives were {values}"
+            hint = "the cost may be unbounded; otherwise give more paths, more entropy, or a basis that suits the value"
+            raise SolveError(located(run.facts["costs"][0], message, hint))
+        converged = len(gaps) > 3 and gaps[2] < 25 * _slack(best, best)
     return best, history, bool(converged)
 
 

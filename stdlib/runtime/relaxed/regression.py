@@ -15,17 +15,19 @@ from ..run import Run
 
 _DESIGN_SAMPLES = 512
 _CLOSE_ENOUGH = 1e-7  # the share of the adjoint's variance that may go unexplained
-_RIDGE = 1e-7
+_RIDGE = 1e-8
+_VALUE_LENGTH = 0.6  # an error in value counts as one in gradient over this many deviations
 _PENALTY = 8  # of a feature, in noise variances: the best of many useless ones explains about this much
 _PATIENCE = 8  # features that are tried after the last useful one
+_FOUND_DIRECTIONS = 3
 _WIDTH = 1.5  # of a kink, in gaps between its neighbours
+_Solution = tuple[np.ndarray, np.ndarray, np.ndarray]  # the slope, the curvature and the kinks' weights
 
 
 @dataclass(frozen=True)
 class Fit:
     buffers: Values
     features: int = 0
-    unexplained: float = 0.0  # the share of the adjoint's variance
     size: float = 0.0  # how much the cost to go varies over the samples
 
 
@@ -33,35 +35,57 @@ def nothing(run: Run, size: int) -> Fit:
     """A cost to go of zero."""
     if run.facts["basis"]:
         return Fit({"value weights": np.zeros(run.facts["basis"][0])})
-    zeros = {"centre": size, "inverse scale": size, "slope": size, "half curvature": (size, size)}
+    zeros = {"knee": size, "centre": size, "inverse scale": size, "slope": size, "half curvature": (size, size)}
     zeros |= {"directions": (0, size), "offsets": 0, "weights": 0}
     return Fit({f"value {name}": np.zeros(shape) for name, shape in zeros.items()})
 
 
-def fit(run: Run, points: np.ndarray, adjoints: np.ndarray, precision: str) -> Fit:
-    """Least squares on the gradient, with each state in units of its spread. Both arrays are (d, paths)."""
+def fit(run: Run, samples: tuple[np.ndarray, np.ndarray, np.ndarray], knees: np.ndarray, precision: str) -> Fit:
+    """Least squares on points (d, paths), the adjoints there and the values.
+
+    Unless a quadratic fits, the states with a knee above 0 are measured on a logarithmic scale.
+    """
+    plain = _fit(run, *samples, np.zeros_like(knees), precision)
+    return _fit(run, *samples, knees, precision) if plain.features and knees.any() else plain
+
+
+def _fit(
+    run: Run, points: np.ndarray, adjoints: np.ndarray, values: np.ndarray, knees: np.ndarray, precision: str
+) -> Fit:
     few, count = points[:, :_DESIGN_SAMPLES], points.shape[1]
+    if knees.any():
+        bent = knees[:, None] > 0
+        few, adjoints = (
+            np.where(bent, np.arcsinh(few / knees[:, None]), few),
+            adjoints * np.where(bent, np.hypot(points, knees[:, None]), 1),
+        )
     centre, scale = few.mean(axis=1), few.std(axis=1)
     scale = np.where(scale > 0, scale, 1)
-    buffers = {} if run.facts["basis"] else _design((few - centre[:, None]) / scale[:, None], count)
-    buffers |= {"value centre": centre, "value inverse scale": 1 / scale, "value scale": scale}
+    z, slopes = (few - centre[:, None]) / scale[:, None], adjoints[:, :_DESIGN_SAMPLES] * scale[:, None]
+    buffers = {} if run.facts["basis"] else _design(z, slopes, count)
+    buffers |= {"value centre": centre, "value inverse scale": 1 / scale, "value scale": scale, "value knee": knees}
     features = len(buffers.get("value offsets", ()))
-    inputs = run.upload({**buffers, "landing point": points, "adjoint sample": adjoints}, precision)
+    samples = {"landing point": points, "adjoint sample": adjoints, "value sample": values - values.mean()}
+    inputs = run.upload(buffers | samples, precision)
     sums = run.launch("moments", precision, Paths(count, run.seed, 0), inputs, {"features": features})
     means = {name.removesuffix(" sum"): run.device.to_numpy(each) / count for name, each in sums.items()}
     rounding = float(np.finfo(precision).eps)
-    return _on_basis(means, rounding) if run.facts["basis"] else _on_kinks(means, buffers, count, rounding)
+    if run.facts["basis"]:
+        return _on_basis(means, rounding)
+    variance = float(means["squares"] - means["y"] @ means["y"])
+    enough = max(_CLOSE_ENOUGH * variance, 1e3 * rounding * float(means["squares"]), 1e-300)
+    solver = _with_values if run.facts["fits values"] else _from_gradients
+    slope, curvature, weights = solver(means, buffers["value directions"], enough, count, rounding)
+    kept = weights != 0
+    found = {"value slope": slope, "value half curvature": curvature / 2, "value weights": weights[kept]}
+    found |= {key: buffers[key][kept] for key in ("value directions", "value offsets")}
+    return Fit(buffers | found, int(kept.sum()), float(means["squares"]) ** 0.5)
 
 
 def _on_basis(means: Values, rounding: float) -> Fit:
     unit = np.sqrt(np.diag(means["gram"]).clip(1e-300))
     weights = np.linalg.lstsq(means["gram"] / np.outer(unit, unit), means["cross"] / unit, 100 * rounding)[0] / unit
-    return Fit(
-        {"value weights": weights},
-        0,
-        float(1 - weights @ means["cross"] / (means["squares"] or 1)),
-        float(means["squares"]) ** 0.5,
-    )
+    return Fit({"value weights": weights}, 0, float(means["squares"]) ** 0.5)
 
 
 @functools.cache
@@ -79,9 +103,18 @@ def _directions(size: int) -> tuple[np.ndarray, int]:
     return np.array(rows), int(np.clip(160 // len(rows), 3, 8))
 
 
-def _design(z: np.ndarray, count: int) -> Values:
+def _bending(z: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """The directions in which the adjoint is furthest from affine."""
+    slopes = slopes - slopes.mean(axis=1, keepdims=True)
+    cross, own = np.einsum("in,jn->ij", z, slopes), np.einsum("in,jn->ij", z, z) + 1e-9 * np.eye(len(z))
+    rest = np.einsum("in,jn->ij", slopes, slopes) - cross.T @ np.linalg.solve(own, cross)
+    return np.linalg.eigh(np.nan_to_num(rest))[1].T[-_FOUND_DIRECTIONS:]
+
+
+def _design(z: np.ndarray, slopes: np.ndarray, count: int) -> Values:
     """Kinks along each direction: half evenly over the samples' range, and half where the samples are dense."""
     directions, each = _directions(len(z))
+    directions = np.concatenate([directions, _bending(z, slopes)]) if len(z) > 2 else directions
     each = min(each, count * len(z) // (8 * len(directions)))
     if each < 2:
         return {"value directions": directions[:0], "value offsets": np.zeros(0)}
@@ -95,9 +128,9 @@ def _design(z: np.ndarray, count: int) -> Values:
     return {"value directions": rows, "value offsets": -(sharpness * knots).ravel()}
 
 
-def _on_kinks(means: Values, buffers: Values, count: int, rounding: float) -> Fit:
-    """The quadratic is eliminated in closed form, which leaves a small regression for the kinks."""
-    z, g, y, directions = means["z"], means["g"], means["y"], buffers["value directions"]
+def _from_gradients(means: Values, directions: np.ndarray, enough: float, count: int, rounding: float) -> _Solution:
+    """The quadratic is eliminated in closed form, so the work grows only as the cube of the number of states."""
+    z, g, y = means["z"], means["g"], means["y"]
     variances, axes = np.linalg.eigh(means["zz"] - np.outer(z, z))
     pairs = np.add.outer(variances, variances).clip(1e3 * rounding)
 
@@ -106,34 +139,58 @@ def _on_kinks(means: Values, buffers: Values, count: int, rounding: float) -> Fi
         return (cross + cross.mT) / np.sqrt(2 * pairs)
 
     explained = halves(axes.T @ (means["yz"] - np.outer(y, z)) @ axes)
-    variance = float(means["squares"] - y @ y)
-    rest, weights = variance - float(np.square(explained).sum()), np.zeros(len(g))
-    enough = max(_CLOSE_ENOUGH * variance, 1e3 * rounding * float(means["squares"]))
+    rest, weights = float(means["squares"] - y @ y - np.square(explained).sum()), np.zeros(len(g))
     if len(g) and rest > enough:
         leaning = (directions @ axes)[:, :, None] * ((means["gz"] - np.outer(g, z)) @ axes)[:, None]
-        shared = halves(leaning).reshape(len(g), -1)
+        taken = halves(leaning).reshape(len(g), -1)
         gram = (means["gg"] - np.outer(g, g)) * (directions @ directions.T)
-        gram[np.diag_indices(len(g))] *= 1 + max(_RIDGE, 300 * rounding)
-        cross = means["gy"] - g * (directions @ y) - np.einsum("ij,j", shared, explained.ravel())
-        weights, rest = _select(gram, shared, cross, rest, enough, count * len(z))
-        explained = explained - np.einsum("i,ij", weights, shared).reshape(explained.shape)
-    curvature, kept = axes @ (explained * np.sqrt(2 / pairs)) @ axes.T, weights != 0
-    found = {"value slope": y - curvature @ z - (weights * g) @ directions, "value half curvature": curvature / 2}
-    found["value weights"] = weights[kept]
-    found |= {key: buffers[key][kept] for key in ("value directions", "value offsets")}
-    unexplained = max(rest, 0) / variance if variance > 0 else 0.0
-    return Fit(buffers | found, int(kept.sum()), unexplained, float(means["squares"]) ** 0.5)
+        cross = means["gy"] - g * (directions @ y) - np.einsum("ij,j", taken, explained.ravel())
+        weights = _select(gram, taken, cross, rest, enough, count * len(z), rounding)
+        explained = explained - np.einsum("i,ij", weights, taken).reshape(explained.shape)
+    curvature = axes @ (explained * np.sqrt(2 / pairs)) @ axes.T
+    return y - curvature @ z - (weights * g) @ directions, curvature, weights
+
+
+@functools.cache
+def _quadratics(size: int) -> np.ndarray:
+    """The gradient of each monomial of degree up to 2, in the kernel's order, as a matrix that multiplies (1, z)."""
+    pairs = list(itertools.combinations_with_replacement(range(1 + size), 2))
+    slopes = np.zeros((len(pairs), 1 + size, 1 + size))
+    for n, (a, b) in enumerate(pairs):
+        slopes[n, a, b] += 1
+        slopes[n, b, a] += 1
+    return slopes[:, 1:]
+
+
+def _with_values(means: Values, directions: np.ndarray, enough: float, count: int, rounding: float) -> _Solution:
+    """The values are fitted as well. Gradients alone misplace a ridge of the cost to go, where two strategies tie."""
+    size, weight = len(means["z"]), _VALUE_LENGTH**-2
+    slopes, lifted = _quadratics(size), means["pp"][: 1 + size, : 1 + size]
+    own = np.einsum("fia,ab,gib->fg", slopes, lifted, slopes) + weight * means["pp"]
+    with_kinks = np.einsum("ji,fia,ja->jf", directions, slopes, np.column_stack([means["g"], means["gz"]]))
+    with_target = np.einsum("fia,ia", slopes, np.column_stack([means["y"], means["yz"]])) + weight * means["pv"]
+    unit = np.sqrt(np.diag(own).clip(1e-300))
+    whiten = np.linalg.inv(np.linalg.cholesky(own / np.outer(unit, unit) + 100 * rounding * np.eye(len(own)))) / unit
+    taken, explained = (with_kinks + weight * means["kp"]) @ whiten.T, whiten @ with_target
+    rest, weights = float(means["squares"] + weight * means["vv"] - explained @ explained), np.zeros(len(directions))
+    if len(directions) and rest > enough:
+        gram = means["gg"] * (directions @ directions.T) + weight * means["kk"]
+        cross = means["gy"] + weight * means["kv"] - taken @ explained
+        weights = _select(gram, taken, cross, rest, enough, count * size, rounding)
+    gradient = np.einsum("f,fia->ia", whiten.T @ (explained - weights @ taken), slopes)
+    return gradient[:, 0], gradient[:, 1:], weights
 
 
 def _select(
-    gram: np.ndarray, taken: np.ndarray, cross: np.ndarray, rest: float, enough: float, count: int
-) -> tuple[np.ndarray, float]:
+    gram: np.ndarray, taken: np.ndarray, cross: np.ndarray, rest: float, enough: float, count: int, rounding: float
+) -> np.ndarray:
     """Forward selection of features, as a pivoted Cholesky factorisation of gram - taken taken'.
 
-    It returns the weights and the residual where an information criterion is least. Unlike LAPACK, it stays on one
+    It returns the weights where an information criterion is least. Unlike LAPACK, it stays on one
     thread, so its answer does not depend on their number.
     """
     size, width = taken.shape
+    gram = gram + np.diag(np.diag(gram) * max(_RIDGE, 300 * rounding))
     factor = np.concatenate([taken.T, np.zeros((size, size))])
     left, cross = np.diag(gram) - np.square(taken).sum(axis=1), cross.copy()
     least, chosen, along, rests = 1e-10 * np.diag(gram), [], [], [rest]
@@ -154,4 +211,4 @@ def _select(
     best, weights = int(np.argmin(scores)), np.zeros(size)
     for n in reversed(range(best)):
         weights[chosen[n]] = (along[n] - factor[width + n] @ weights) / factor[width + n, chosen[n]]
-    return weights, rests[best]
+    return weights

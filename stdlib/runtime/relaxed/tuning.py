@@ -136,8 +136,12 @@ class Tuner:
     def _tolerance(self, found: Values) -> float:
         costs = found["mean cost"][np.isfinite(found["mean cost"])]
         spread = np.subtract(*np.quantile(costs, [0.8, 0.2])) if costs.size else 0.0
-        rounding = 100 * np.finfo(self.engine.precision).eps * np.nanmedian(np.abs(found["least hamiltonian"]))
-        return float(1e-3 * self.engine.temperature * self.engine.shape.size + 3e-4 * spread + np.nan_to_num(rounding))
+        rounding = (
+            100
+            * np.finfo(self.engine.precision).eps
+            * np.median(np.nan_to_num(np.abs(found["least hamiltonian"]), posinf=0))
+        )
+        return float(1e-3 * self.engine.temperature * self.engine.shape.size + 3e-4 * spread + rounding)
 
     def _change(self, base: Values, other: Values, kind: str) -> float | None:
         """How much the Hamiltonian differs between two efforts, or None if neither it nor the action does."""
@@ -153,7 +157,7 @@ class Tuner:
         widths = (np.abs(base["last mean"] - other["last mean"]) / other["last deviation"])[:, sound]
         # An action is settled if it moves little beside the law's own width, or beside its range over the states.
         shifts = np.fmin(
-            np.sqrt(np.square(widths).mean(axis=0)), np.sqrt(np.nanmean(np.square(moves / spread), axis=0))
+            np.sqrt(np.square(widths).mean(axis=0)), np.sqrt(np.square(moves / (spread + 1e-300)).mean(axis=0))
         )
         if shape.on_grid or shape.gaussian:
             error, slack, moved = _trimmed(np.abs(gaps)), 1, _trimmed(np.nan_to_num(shifts, nan=np.inf)) > 4e-3
@@ -178,7 +182,7 @@ class Tuner:
                     replace(step, effort=replace(effort, reach=reach * effort.reach, looks=effort.looks + looks))
                 )
         elif not effort.wide:
-            offsets = np.sqrt(np.nanmean(np.square(base["last mean"] - self.reference_centre[:, None]), axis=1))
+            offsets = np.sqrt(np.nan_to_num(np.square(base["last mean"] - self.reference_centre[:, None])).mean(axis=1))
             scale = np.fmax(np.hypot(step.scale, offsets), self.reference_scale)
             wide = replace(step, centre=self.reference_centre, scale=scale, factor=np.eye(shape.size))
             particles = self.engine.run.options.get("particles", max(effort.particles, 1024 if shape.on_grid else 64))
@@ -191,7 +195,14 @@ class Tuner:
             if effort.wide:  # only mass outside the window is a reason to widen it
                 ends = np.abs(other["last mean"] - step.centre[:, None]) + other["last deviation"]
                 clear &= (ends > 4 * effort.reach * step.scale[:, None]).any(axis=0)
-            if clear.mean() > (0.03 if shape.on_grid else 0.15) and trial.effort.reach < 1e12:
+            if shape.on_grid:
+                found = clear.mean() > 0.03
+            else:  # a random cloud tends to miss mass, so a gain that stands out of its noise is real
+                gains = gains.clip(-self.engine.temperature, None)
+                found = clear.mean() > 0.15 or gains.mean() - 3 * gains.std() / len(
+                    gains
+                ) ** 0.5 > 30 * self._tolerance(base)
+            if found and trial.effort.reach < 1e12:
                 lean = replace(trial.effort, particles=effort.particles, looks=1, moves=trial.effort.moves // 2)
                 return replace(trial, effort=lean if not effort.wide else trial.effort)
         return None
@@ -212,7 +223,7 @@ class Tuner:
 
 def unbounded(run: Run, when: str) -> SolveError:
     what = "cost is unbounded below" if run.facts["sign"] > 0 else "reward is unbounded above"
-    message = f"the {what}: {when} larger actions gain without limit, so the Gibbs law cannot be normalised"
+    message = f"the {what}: {when} larger actions gain without limit"
     return SolveError(located(run.facts["costs"][0], message, "check the signs, or bound the controls"))
 
 
