@@ -11,7 +11,7 @@ from ctlc.compiler.operations import add, apply, clip, mul, neg, real, sign, sub
 from ctlc.compiler.problem import DT, STEP, Draw, Problem
 from ctlc.compiler.program import Kernel, put
 from ctlc.stdlib.policies import split, state_vector
-from ctlc.stdlib.relaxed.cloud import PARTICLE, Cloud, local
+from ctlc.stdlib.relaxed.cloud import PARTICLE, Cloud, choose, local
 from ctlc.stdlib.relaxed.hamiltonian import TEMPERATURE, Hamiltonian
 from ctlc.stdlib.relaxed.statistics import store
 from ctlc.stdlib.relaxed.value import scaled
@@ -124,13 +124,13 @@ def _adjoint(kernel: Kernel, model: Hamiltonian, cloud: Cloud, arrival: _Arrival
         shock = arrays.substitute(model.shock, {buffer: read(buffer).map(sign) for buffer in model.draws})
         kernel.do(put(z := local("z along signs", size), model.value.curvature(model.landing, shock)))
         objective = add(objective, mul(model.problem.discount, inner(read(z), shock)))
-    found, energy = arrival.slopes(objective), cloud.at(cloud.energy)
-    if graph.dependents(energy.nodes, model.states):
+    found = arrival.slopes(objective)
+    if graph.dependents(cloud.energy.nodes, model.states):
         within = local("gradient within the cloud", size)
-        if cloud.group:
-            slopes = arrival.slopes(inner(cloud.share(), energy))
-        else:
-            slopes = cloud.weighted(arrival.slopes(energy.node))
+        # A particle of no weight may lie where the cost is undefined.
+        weightless = cloud.share().map(lambda share: apply("eq", share, 0))
+        energy = cloud.at(cloud.energy, choose(weightless, read(cloud.mean), read(cloud.positions, PARTICLE)))
+        slopes = arrival.slopes(inner(cloud.share(), energy))
         cloud.over(folds=put(within, slopes))
         found = elementwise(add, found, scaled(TEMPERATURE, read(within)))
     _give(kernel, {"state gradient": arrival.pulled_back(scaled(graph.load(DT), found))})

@@ -102,12 +102,15 @@ def _iterate(
     """The best trial, each iteration's objective and paths, and whether the objective had stopped changing."""
     engine, run = tuner.engine, tuner.engine.run
     count, planned = run.options.get("paths", 1024), run.options.get("iterations")
-    best = last = _trial(engine, [first] * run.steps, count, 0.0)
-    samples, history, converged, stalled = best.samples, list[tuple[float, int]](), False, 0
+    best = last = start = _trial(engine, [first] * run.steps, count, 0.0)
+    samples, history, converged, stalled = start.samples, list[tuple[float, int]](), False, 0
+    restart = restarted = False
     for done in range(_MOST_ITERATIONS if planned is None else planned):
         engine = replace(engine, temperature=entropy or _vanishing(best, duration))
         try:
-            steps = backward(replace(tuner, engine=engine), samples, first)
+            steps = backward(
+                replace(tuner, engine=engine), start.samples.held() if restart else samples, first, kinks=not restart
+            )
         except SolveError:
             if len(history) > 2 and best.mean < 1e200:
                 break
@@ -121,10 +124,14 @@ def _iterate(
         slack = _slack(last, best) if done else math.inf
         converged = bool(done) and last.mean < 1e200 and abs(last.mean - before.mean) <= _slack(last, before)
         stalled = 0 if not done or last.mean < best.mean - slack else stalled + 1
+        # Laws that fail badly have left the states that they were fitted on. Once, a quadratic about the start is
+        # tried instead, which steadies an unstable system; after that, the next laws are fitted on those states too.
+        failed = last.mean > best.mean + 100 * _slack(best, best) + (0 if done else start.objectives.std())
         if last.mean <= best.mean + slack:
             best, samples = last, last.samples
-        else:  # the new laws left the states that they were fitted on, so the next ones are fitted on both
-            samples, converged = samples.mixed(last.samples), False
+        else:
+            samples, converged = samples if restart else samples.mixed(last.samples), False
+        restart, restarted = failed and not (restart or restarted), restart or restarted
         if planned is None and (converged or stalled >= _PATIENCE):
             break
     if planned is None and not converged and best.mean < 1e200:
@@ -133,7 +140,7 @@ def _iterate(
         if not gaps[1] < 100 * _slack(best, best):
             values = ", ".join(f"{run.facts['sign'] * value:.4g}" for value, _ in history[-6:])
             message = f"the iterations do not settle; their last objectives were {values}"
-            hint = "the cost may be unbounded; otherwise give more paths, more entropy, or a basis that suits the value"
+            hint = "unless the cost is unbounded, try more entropy, a basis that suits the value, or solve langevin"
             raise SolveError(located(run.facts["costs"][0], message, hint))
         converged = len(gaps) > 3 and gaps[2] < 25 * _slack(best, best)
     return best, history, bool(converged)

@@ -140,6 +140,8 @@ class Journey:
         self.last = engine.fetch(found)
         totals = (self.cost + discount ** len(steps) * found["path cost"], self.entropy, self.luck)
         self.cost, self.entropy, self.luck = map(run.device.to_numpy, totals)
+        if not np.var(self.cost + self.entropy - self.luck) <= np.var(self.cost + self.entropy):
+            self.luck = np.zeros_like(self.luck)  # the fitted values are too far out to tell luck from cost
 
 
 @dataclass(frozen=True)

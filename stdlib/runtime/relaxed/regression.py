@@ -19,6 +19,7 @@ _RIDGE = 1e-8
 _VALUE_LENGTH = 0.6  # an error in value counts as one in gradient over this many deviations
 _PENALTY = 8  # of a feature, in noise variances: the best of many useless ones explains about this much
 _PATIENCE = 8  # features that are tried after the last useful one
+_NEARLY_AFFINE = 1e-3
 _FOUND_DIRECTIONS = 3
 _WIDTH = 1.5  # of a kink, in gaps between its neighbours
 _Solution = tuple[np.ndarray, np.ndarray, np.ndarray]  # the slope, the curvature and the kinks' weights
@@ -40,19 +41,19 @@ def nothing(run: Run, size: int) -> Fit:
     return Fit({f"value {name}": np.zeros(shape) for name, shape in zeros.items()})
 
 
-def fit(run: Run, samples: tuple[np.ndarray, np.ndarray, np.ndarray], knees: np.ndarray, precision: str) -> Fit:
-    """Least squares on points (d, paths), the adjoints there and the values.
+def fit(
+    run: Run, samples: tuple[np.ndarray, np.ndarray, np.ndarray], knees: np.ndarray, precision: str, kinks: bool = True
+) -> Fit:
+    """Least squares on points (d, paths), the adjoints there and the values, with each state in units of its spread.
 
     Unless a quadratic fits, the states with a knee above 0 are measured on a logarithmic scale.
     """
-    plain = _fit(run, *samples, np.zeros_like(knees), precision)
-    return _fit(run, *samples, knees, precision) if plain.features and knees.any() else plain
-
-
-def _fit(
-    run: Run, points: np.ndarray, adjoints: np.ndarray, values: np.ndarray, knees: np.ndarray, precision: str
-) -> Fit:
+    points, adjoints, values = samples
     few, count = points[:, :_DESIGN_SAMPLES], points.shape[1]
+    if knees.any():
+        z = (few - few.mean(axis=1, keepdims=True)) / (unit := few.std(axis=1, keepdims=True) + 1e-300)
+        slopes = adjoints[:, :_DESIGN_SAMPLES] * unit
+        knees = knees * (np.trace(_bends(z, slopes)) > _NEARLY_AFFINE * slopes.var(axis=1).sum())
     if knees.any():
         bent = knees[:, None] > 0
         few, adjoints = (
@@ -62,7 +63,7 @@ def _fit(
     centre, scale = few.mean(axis=1), few.std(axis=1)
     scale = np.where(scale > 0, scale, 1)
     z, slopes = (few - centre[:, None]) / scale[:, None], adjoints[:, :_DESIGN_SAMPLES] * scale[:, None]
-    buffers = {} if run.facts["basis"] else _design(z, slopes, count)
+    buffers = {} if run.facts["basis"] else _design(z, slopes, count if kinks else 0)
     buffers |= {"value centre": centre, "value inverse scale": 1 / scale, "value scale": scale, "value knee": knees}
     features = len(buffers.get("value offsets", ()))
     samples = {"landing point": points, "adjoint sample": adjoints, "value sample": values - values.mean()}
@@ -103,18 +104,18 @@ def _directions(size: int) -> tuple[np.ndarray, int]:
     return np.array(rows), int(np.clip(160 // len(rows), 3, 8))
 
 
-def _bending(z: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    """The directions in which the adjoint is furthest from affine."""
+def _bends(z: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """The covariance of what is left of the adjoint beside its best affine fit."""
     slopes = slopes - slopes.mean(axis=1, keepdims=True)
     cross, own = np.einsum("in,jn->ij", z, slopes), np.einsum("in,jn->ij", z, z) + 1e-9 * np.eye(len(z))
-    rest = np.einsum("in,jn->ij", slopes, slopes) - cross.T @ np.linalg.solve(own, cross)
-    return np.linalg.eigh(np.nan_to_num(rest))[1].T[-_FOUND_DIRECTIONS:]
+    return np.nan_to_num(np.einsum("in,jn->ij", slopes, slopes) - cross.T @ np.linalg.solve(own, cross)) / z.shape[1]
 
 
 def _design(z: np.ndarray, slopes: np.ndarray, count: int) -> Values:
     """Kinks along each direction: half evenly over the samples' range, and half where the samples are dense."""
     directions, each = _directions(len(z))
-    directions = np.concatenate([directions, _bending(z, slopes)]) if len(z) > 2 else directions
+    if len(z) > 2:  # also the directions in which the adjoint is furthest from affine
+        directions = np.concatenate([directions, np.linalg.eigh(_bends(z, slopes))[1].T[-_FOUND_DIRECTIONS:]])
     each = min(each, count * len(z) // (8 * len(directions)))
     if each < 2:
         return {"value directions": directions[:0], "value offsets": np.zeros(0)}

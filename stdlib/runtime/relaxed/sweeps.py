@@ -25,6 +25,13 @@ class Samples:
     shocks: np.ndarray
     mirrored: np.ndarray
 
+    def held(self) -> Samples:
+        """The first few steps' samples at every step, as if a policy had kept the paths where they start."""
+        steps, _, count = self.landings.shape
+        paths = np.arange(count)
+        early = [each[paths % -(-steps // 8), :, paths].T for each in vars(self).values()]
+        return Samples(*(np.broadcast_to(each, self.landings.shape) for each in early))
+
     def mixed(self, other: Samples) -> Samples:
         """Every other path from each."""
         odd = np.arange(self.landings.shape[-1]) % 2 > 0
@@ -109,7 +116,7 @@ def _skew(rows: np.ndarray) -> np.ndarray:
     return (gaps * gaps * gaps).mean(axis=1) / gaps.std(axis=1) ** 3
 
 
-def backward(tuner: Tuner, samples: Samples, last: Step, tune: bool = True) -> list[Step]:
+def backward(tuner: Tuner, samples: Samples, last: Step, tune: bool = True, kinks: bool = True) -> list[Step]:
     """New laws, from the last step to the first. `last` says how to start looking for the law of the last one.
 
     Y at a step is the regression, on where the drift lands, of the next step's adjoint. It is therefore a function
@@ -117,7 +124,7 @@ def backward(tuner: Tuner, samples: Samples, last: Step, tune: bool = True) -> l
     """
     steps, run = list[Step](), tuner.engine.run
     try:
-        _renew(tuner, samples, last, tune, steps)
+        _renew(tuner, samples, last, tune, kinks, steps)
     except SolveError:
         if len(steps) > 1 and steps[-1].fit.size > 5 * steps[-2].fit.size > 0:  # as a Riccati equation blows up
             raise unbounded(run, f"before t = {(run.steps - len(steps) + 1) * run.dt:g}") from None
@@ -125,7 +132,7 @@ def backward(tuner: Tuner, samples: Samples, last: Step, tune: bool = True) -> l
     return steps[::-1]
 
 
-def _renew(tuner: Tuner, samples: Samples, last: Step, tune: bool, steps: list[Step]) -> None:
+def _renew(tuner: Tuner, samples: Samples, last: Step, tune: bool, kinks: bool, steps: list[Step]) -> None:
     engine, run = tuner.engine, tuner.engine.run
     scatter = _Scatter(engine, samples, np.random.default_rng(run.seed))
     checks = np.round(np.linspace(0, 1, _CHECKS) ** 1.5 * (run.steps - 1)).astype(int).tolist()
@@ -138,7 +145,8 @@ def _renew(tuner: Tuner, samples: Samples, last: Step, tune: bool, steps: list[S
         if not sound.all():
             points, adjoints, values = points[:, sound], adjoints[:, sound], values[sound]
         step = replace(
-            steps[-1] if steps else last, fit=fit(run, (points, adjoints, values), scatter.knees, engine.precision)
+            steps[-1] if steps else last,
+            fit=fit(run, (points, adjoints, values), scatter.knees, engine.precision, kinks),
         )
         if not all(np.isfinite(each).all() for each in step.fit.buffers.values()):
             raise _undefined(engine, time + 1)
