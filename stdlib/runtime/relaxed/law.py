@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -124,12 +124,16 @@ class Journey:
     luck: Any = 0.0
     last: Values = field(default_factory=dict)
 
-    def through(self, steps: Sequence[Step]) -> Iterator[Values]:
+    def through(
+        self, steps: Sequence[Step], kick: Callable[[int, np.ndarray], np.ndarray] | None = None
+    ) -> Iterator[Values]:
         """Yields each step's outputs before its cost is added."""
         engine, run = self.engine, self.engine.run
         discount, arrivals = float(run.call("settings")["discount"]), engine.start(self.paths)
         flags = ("forward",) if run.facts["continuous"] else ("forward", "drawing")
         for time, step in enumerate(steps):
+            if kick:
+                arrivals = run.device.array(kick(time, run.device.to_numpy(arrivals)), engine.precision)
             found = engine.launch(time, step, arrivals, self.paths, *flags)
             yield engine.fetch(found)
             weight, arrivals = discount**time * run.dt, found["next state"]
@@ -140,8 +144,11 @@ class Journey:
         self.last = engine.fetch(found)
         totals = (self.cost + discount ** len(steps) * found["path cost"], self.entropy, self.luck)
         self.cost, self.entropy, self.luck = map(run.device.to_numpy, totals)
-        if not np.var(self.cost + self.entropy - self.luck) <= np.var(self.cost + self.entropy):
-            self.luck = np.zeros_like(self.luck)  # the fitted values are too far out to tell luck from cost
+
+    def steadied(self, paths: slice = slice(None)) -> np.ndarray:
+        """Each path's cost without its luck, unless the fitted values are too far out to tell the two apart."""
+        whole, luck = (self.cost + self.entropy)[paths], self.luck[paths]
+        return self.cost[paths] - (luck if np.var(whole - luck) <= np.var(whole) else 0)
 
 
 @dataclass(frozen=True)

@@ -170,16 +170,33 @@ def _with_values(means: Values, directions: np.ndarray, enough: float, count: in
     own = np.einsum("fia,ab,gib->fg", slopes, lifted, slopes) + weight * means["pp"]
     with_kinks = np.einsum("ji,fia,ja->jf", directions, slopes, np.column_stack([means["g"], means["gz"]]))
     with_target = np.einsum("fia,ia", slopes, np.column_stack([means["y"], means["yz"]])) + weight * means["pv"]
-    unit = np.sqrt(np.diag(own).clip(1e-300))
-    whiten = np.linalg.inv(np.linalg.cholesky(own / np.outer(unit, unit) + 100 * rounding * np.eye(len(own)))) / unit
-    taken, explained = (with_kinks + weight * means["kp"]) @ whiten.T, whiten @ with_target
-    rest, weights = float(means["squares"] + weight * means["vv"] - explained @ explained), np.zeros(len(directions))
-    if len(directions) and rest > enough:
-        gram = means["gg"] * (directions @ directions.T) + weight * means["kk"]
-        cross = means["gy"] + weight * means["kv"] - taken @ explained
-        weights = _select(gram, taken, cross, rest, enough, count * size, rounding)
-    gradient = np.einsum("f,fia->ia", whiten.T @ (explained - weights @ taken), slopes)
-    return gradient[:, 0], gradient[:, 1:], weights
+    gram = means["gg"] * (directions @ directions.T) + weight * means["kk"]
+    with_kinks, kinks_target = with_kinks + weight * means["kp"], means["gy"] + weight * means["kv"]
+
+    def solved(free: int, fixed: np.ndarray) -> _Solution:
+        """The fit of the kinks and the first `free` monomials, beside a given combination of monomials."""
+        unit = np.sqrt(np.diag(own)[:free].clip(1e-300))
+        scaled = own[:free, :free] / np.outer(unit, unit) + 100 * rounding * np.eye(free)
+        whiten = np.linalg.inv(np.linalg.cholesky(scaled)) / unit
+        taken, explained = with_kinks[:, :free] @ whiten.T, whiten @ (with_target - own @ fixed)[:free]
+        squares = means["squares"] + weight * means["vv"] - fixed @ (2 * with_target - own @ fixed)
+        rest, weights = float(squares - explained @ explained), np.zeros(len(directions))
+        if len(directions) and rest > enough:
+            cross = kinks_target - with_kinks @ fixed - taken @ explained
+            weights = _select(gram, taken, cross, rest, enough, count * size, rounding)
+        found = fixed + np.pad(whiten.T @ (explained - weights @ taken), (0, len(own) - free))
+        gradient = np.einsum("f,fia->ia", found, slopes)
+        return gradient[:, 0], gradient[:, 1:], weights
+
+    _, curvature, weights = solution = solved(len(own), np.zeros(len(own)))
+    bends, axes = np.linalg.eigh(curvature)
+    if bends[0] >= 0 or (len(directions) and np.abs(weights).sum() < 1e-2 * -bends[0]):
+        return solution
+    # Beyond the samples only the quadratic bends, and a concave one would lure the paths away without end.
+    convex = (axes * bends.clip(0)) @ axes.T
+    return solved(
+        1 + size, np.append(np.zeros(1 + size), (convex - np.diag(np.diag(convex)) / 2)[np.triu_indices(size)])
+    )
 
 
 def _select(

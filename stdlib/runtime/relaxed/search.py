@@ -1,0 +1,137 @@
+"""Repeats the forward and backward sweeps until the objective stops changing, and keeps the best laws."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..device import Paths
+from ..errors import SolveError, located
+from .law import TRAINING, Engine, LawRollouts, Step
+from .samples import CALM, Samples
+from .sweeps import backward, forward
+from .tuning import Tuner
+
+_MOST_ITERATIONS, _PATIENCE = 30, 4
+_SWEEP_BUDGET = 2e10  # arithmetic operations
+
+
+@dataclass(frozen=True)
+class Trial:
+    engine: Engine
+    steps: list[Step]
+    samples: Samples
+    objectives: np.ndarray  # of each path that was not kicked, without the reference laws' constant
+
+    @property
+    def sound(self) -> bool:
+        return bool(np.isfinite(self.objectives).all())
+
+    @property
+    def mean(self) -> float:
+        """Paths that failed make a law worse than any under which fewer did."""
+        return float(self.objectives.mean() if self.sound else 1e300 * (~np.isfinite(self.objectives)).mean())
+
+    @property
+    def size(self) -> float:
+        """The objective's scale. A large constant in the cost must not hide the part that actions change."""
+        return min(abs(self.mean), 10 * max(step.fit.size for step in self.steps)) if self.sound else 0.0
+
+    def slack(self, other: Trial) -> float:
+        """A difference between two objectives that is not worth another iteration."""
+        if not (self.sound and other.sound):
+            return 0.0
+        noise = float((self.objectives - other.objectives).std()) / len(self.objectives) ** 0.5
+        return 2e-4 * self.size + min(noise, 1e-3 * self.size)
+
+
+class Search:
+    """It starts from the reference law. `duration` is the discounted length of the horizon."""
+
+    def __init__(self, tuner: Tuner, first: Step, entropy: float, duration: float) -> None:
+        self._tuner, self._first, self._entropy, self._duration = tuner, first, entropy, duration
+        self._run, self._paths = tuner.engine.run, tuner.engine.run.options.get("paths", 1024)
+        self._sized = "paths" in self._run.options
+        steps = [first] * self._run.steps
+        samples, journey = forward(tuner.engine, steps, self._paths, forward(tuner.engine, steps, 256, None)[0])
+        self._start = self._last = self.best = Trial(tuner.engine, steps, samples, journey.steadied(CALM))
+        self.history: list[tuple[float, int]] = []  # each iteration's objective and paths
+
+    def run(self) -> bool:
+        """Whether the objective settled."""
+        planned, samples = self._run.options.get("iterations"), self._start.samples
+        converged, stalled, restarted = False, 0, False
+        while len(self.history) < (_MOST_ITERATIONS if planned is None else planned):
+            before, best, begun = self._last, self.best, bool(self.history)
+            try:
+                trial = self._iterate(samples, best.samples)
+            except SolveError as error:
+                rescue = None if restarted else self._restart()
+                if rescue is None or not rescue.mean < self._start.mean:
+                    self._require_finite_paths()
+                    raise error from None
+                trial, restarted = rescue, True
+            failed = trial.mean > best.mean + 0.02 * best.size + (0 if begun else best.objectives.std())
+            if failed and not restarted:
+                rescue, restarted = self._restart(), True
+                trial = rescue if rescue and rescue.mean < trial.mean else trial
+            self._record(trial, planned)
+            slack = trial.slack(best) if begun else math.inf
+            stalled = 0 if not begun or trial.mean < best.mean - slack else stalled + 1
+            if trial.mean <= best.mean + slack:
+                converged = begun and trial.sound and abs(trial.mean - before.mean) <= trial.slack(before)
+                self.best, samples = trial, trial.samples
+            else:  # the new laws left the states that they were fitted on, so the next are fitted on both
+                converged, samples = False, samples.mixed(trial.samples)
+            if planned is None and (converged or stalled >= _PATIENCE):
+                break
+        return converged or (planned is None and self._wanders_little())
+
+    def _iterate(self, samples: Samples, sizing: Samples, kinks: bool = True) -> Trial:
+        engine = replace(self._tuner.engine, temperature=self._entropy or self._vanishing())
+        steps = backward(replace(self._tuner, engine=engine), samples, self._first, kinks=kinks)
+        if not self._sized:
+            self._sized = True
+            self._paths = int(np.clip(_SWEEP_BUDGET / sum(map(engine.work, steps)) // 256 * 256, 512, 4096))
+        samples, journey = forward(engine, steps, self._paths, sizing)
+        return Trial(engine, steps, samples, journey.steadied(CALM) + (journey.entropy[CALM] if self._entropy else 0))
+
+    def _restart(self) -> Trial | None:
+        """Laws from a quadratic about the start, which steadies a system that is unstable there."""
+        held = self._start.samples.held()
+        try:
+            return self._iterate(held, held, kinks=False)
+        except SolveError:
+            return None
+
+    def _require_finite_paths(self) -> None:
+        """If most paths fail, the place where they do says more than a failed regression."""
+        if np.isfinite(self._last.objectives).mean() < 0.5:
+            rollouts = LawRollouts(self._run, engine=self._last.engine, steps=self._last.steps)
+            few = Paths(64, self._run.seed, TRAINING)
+            rollouts.require_finite(rollouts.record(few), few)
+
+    def _record(self, trial: Trial, planned: int | None) -> None:
+        self._last, done = trial, len(self.history) + 1
+        self.history.append((trial.mean if trial.sound else math.nan, self._paths))
+        self._run.tell("solving", done / (planned or done + 2), done, self._run.facts["sign"] * self.history[-1][0])
+
+    def _vanishing(self) -> float:
+        """With no entropy, a temperature whose cost is about a hundred-thousandth of the objective."""
+        finite = self.best.objectives[np.isfinite(self.best.objectives)]
+        size = float(np.median(np.abs(finite))) if finite.size else 0.0
+        return 1e-5 * (size or 1) / self._duration / self._tuner.engine.shape.size
+
+    def _wanders_little(self) -> bool:
+        """Iterations close to the best one differ by noise. If all stray far, the search has failed."""
+        if not self.best.sound:
+            return False
+        gaps = np.sort([*(abs(value - self.best.mean) for value, _ in self.history), math.inf, math.inf])
+        if not gaps[1] <= 0.02 * self.best.size:
+            values = ", ".join(f"{self._run.facts['sign'] * value:.4g}" for value, _ in self.history[-6:])
+            message = f"the iterations do not settle; their last objectives were {values}"
+            hint = "unless the cost is unbounded, try more entropy, a basis that suits the value, or solve langevin"
+            raise SolveError(located(self._run.facts["costs"][0], message, hint))
+        return bool(gaps[2] <= 0.005 * self.best.size)
