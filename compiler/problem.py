@@ -15,6 +15,7 @@ import numpy as np
 from ctlc.compiler.arrays import Array
 from ctlc.compiler.graph import Axis, Buffer, Level, Node, integer
 from ctlc.dsl.errors import Span
+from ctlc.stdlib.runtime.spec import Spec
 
 STEP = integer("step")  # counts steps from 0; at the horizon it equals their number
 DT = Buffer("time step", (), Level.FIXED)  # continuous time has t = STEP * DT, and discrete time t = STEP
@@ -274,6 +275,7 @@ class Problem:
     labels: dict[Node, str] = field(default_factory=dict)  # the let that names a node
     origins: dict[Node, Span] = field(default_factory=dict)  # the innermost expression that made a node
     files: list[Path] = field(default_factory=list)  # every file read beside the spec itself: imports and data
+    spec: Spec | None = None  # the text, with all that it read
 
     def open_choices(self) -> list[Control | Learned | Weight]:
         """What an algorithm has to choose."""

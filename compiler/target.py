@@ -18,6 +18,7 @@ class Target:
     `stdlib.runtime.device.Device` that launches them. It imports ctlc's run-time packages from under `root`.
     """
 
+    name: str  # of its entry point
     emit: Callable[[Sequence[Kernel], str], Mapping[str, str]]
     runtime: str  # the package that compiled solvers carry a copy of
     requires: tuple[str, ...]  # what they need installed

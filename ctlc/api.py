@@ -1,8 +1,10 @@
-"""`ctlc.compile`. The compiler itself is imported only when the cache misses."""
+"""`ctlc.compile` and `ctlc.load_result`. The compiler itself is imported only when the cache misses."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
+import importlib.util
 import os
 import threading
 from collections.abc import Mapping
@@ -12,9 +14,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ctlc.cache import Cache, digest, file_digests, source_digest
-from ctlc.stdlib.runtime.errors import SolveError, SpecError
+from ctlc.stdlib.runtime.errors import SpecError
 from ctlc.stdlib.runtime.model import read_data
+from ctlc.stdlib.runtime.result import Result
 from ctlc.stdlib.runtime.solver import Loaded, Solver
+from ctlc.stdlib.runtime.spec import Spec
 
 if TYPE_CHECKING:
     from ctlc.compiler.problem import Problem
@@ -42,8 +46,31 @@ def compile(
     return _Compilation(None if path is None else Path(path), source, str(backend), dict(consts or {})).solver()
 
 
+def load_result(path: str | os.PathLike[str], *, backend: str | None = None, device: str | None = None) -> Result:
+    """Reads what `Result.save` wrote. The stored spec is compiled when one of the result's functions is first used.
+
+    They run on `backend`: by default the one that solved it, or numba if that was torch and torch is not installed.
+    """
+    from ctlc.stdlib.runtime.saving import SavedResult
+
+    saved = SavedResult(path)
+    usual = "numba" if saved.backend == "torch" and not importlib.util.find_spec("torch") else saved.backend
+    return saved.result(functools.partial(_recompiled, saved.spec, str(backend or usual)), device)
+
+
+def _recompiled(spec: Spec, backend: str) -> Solver:
+    return _Recompilation(spec, backend).solver()
+
+
+def _content_key(spec: Spec, backend: str) -> str:
+    """Wherever a spec came from, so that a loaded result finds the code that solved it."""
+    return digest([source_digest(), spec.name, spec.fingerprint, backend])
+
+
 class _Compilation:
     """A spec as it was when `compile` was called, and its code in the cache."""
+
+    _spec: Spec
 
     def __init__(self, file: Path | None, source: str | None, backend: str, consts: dict[str, Any]) -> None:
         self._file, self._backend, self._consts = file, backend, consts
@@ -51,19 +78,15 @@ class _Compilation:
         self._folder = (file.parent if file else Path()).absolute()
         self._cache, self._generating = Cache(), threading.Lock()
         self._problem: Problem | None = None
-        self._read: dict[str, str | None] = {}  # the digests of the spec's imports and data
         self._key = self._index_key()
 
     def solver(self) -> Solver:
         entry = self._cache.recall(self._key) if self._key else None
-        if entry and file_digests(entry[1]) == entry[1]:
-            stored, self._read = entry
-        else:
-            stored = self._store_model()
+        stored = entry[0] if entry and file_digests(entry[1]) == entry[1] else self._store_model()
         model, data = self._cache.module(stored[0]).MODEL, read_data(self._cache.folder / stored[1])
-        if self._problem is None and self._recall(model.default) is None:
-            self._problem = self._check()  # it will be needed, and its files are still as they were
-        return Solver(model, data, self._load)
+        self._spec = Spec.unpacked((self._cache.folder / stored[2]).read_bytes())
+        reopen = functools.partial(_recompiled, self._spec, self._backend)
+        return Solver(model, data, self._load, self._spec, self._backend, reopen)
 
     def _load(self, algorithm: str) -> Loaded:
         with self._generating:
@@ -85,10 +108,10 @@ class _Compilation:
         return digest([source_digest(), self._text, repr(circumstances)])
 
     def _algorithm_key(self, algorithm: str) -> str:
-        return digest([repr((self._key, self._read, algorithm))])
+        return digest([_content_key(self._spec, self._backend), algorithm])
 
     def _recall(self, algorithm: str) -> list[str] | None:
-        entry = self._cache.recall(self._algorithm_key(algorithm)) if self._key else None
+        entry = self._cache.recall(self._algorithm_key(algorithm))
         return entry[0] if entry else None
 
     def _check(self) -> Problem:
@@ -107,23 +130,23 @@ class _Compilation:
 
         find_target(self._backend)
         problem = self._problem = self._check()
-        self._read = file_digests(problem.files)
+        read = file_digests(problem.files)
         verify(problem)
         files = {"model.py": generate_model(problem, "ctlc").encode(), "data.npz": packed_data(problem)}
-        stored = self._cache.store("model", files)
+        assert problem.spec
+        stored = self._cache.store("model", files | {"spec.npz": problem.spec.packed()})
         if self._key:
-            self._cache.remember(self._key, stored, self._read)
+            self._cache.remember(self._key, stored, read)
+        self._cache.remember(_content_key(problem.spec, self._backend), stored, {})
         return stored
 
     def _store_algorithm(self, algorithm: str) -> list[str]:
         from ctlc.build import generate_algorithm
+        from ctlc.compiler.checker import check_stored
         from ctlc.compiler.target import find_target
 
         if self._problem is None:
-            for file, now in file_digests(self._read).items():
-                if now != self._read[file]:
-                    raise SolveError(f"{file} has changed since the spec was compiled; call ctlc.compile again")
-            self._problem = self._check()
+            self._problem = check_stored(self._spec)
         target = find_target(self._backend)
         sources = generate_algorithm(self._problem, algorithm, target, "ctlc")
         kernels = {name: text.encode() for name, text in sources.kernels.items()}
@@ -132,9 +155,24 @@ class _Compilation:
             # Machine code is cached beside the kernels, and holds the primitives of the back end's run time.
             *self._cache.store("kernels", kernels, source_digest(target.runtime)),
         ]
-        if self._key:
-            self._cache.remember(self._algorithm_key(algorithm), stored, {})
+        self._cache.remember(self._algorithm_key(algorithm), stored, {})
         return stored
+
+
+class _Recompilation(_Compilation):
+    """Of a spec that carries all that it read."""
+
+    def __init__(self, spec: Spec, backend: str) -> None:
+        self._spec = spec
+        super().__init__(None, spec.text, backend, {})
+
+    def _index_key(self) -> str:
+        return _content_key(self._spec, self._backend)
+
+    def _check(self) -> Problem:
+        from ctlc.compiler.checker import check_stored
+
+        return check_stored(self._spec)
 
 
 def _plain_text(file: Path) -> str | None:

@@ -11,6 +11,7 @@ from ctlc.compiler.problem import Problem
 from ctlc.compiler.target import Target
 from ctlc.dsl.errors import suggestion
 from ctlc.stdlib.algorithms import ALGORITHMS, objection
+from ctlc.stdlib.decision import with_decision
 from ctlc.stdlib.runtime.errors import SpecError
 from ctlc.stdlib.runtime.model import unknown
 from ctlc.stdlib.runtime.solver import checked_options
@@ -31,7 +32,7 @@ def generate_model(problem: Problem, root: str) -> str:
 
 def generate_algorithm(problem: Problem, name: str, target: Target, root: str) -> Sources:
     _require_suited(problem, name)
-    plan = ALGORITHMS[name].plan(problem, target)
+    plan = with_decision(ALGORITHMS[name].plan(problem, target))
     hoisted = [hoist(kernel) for kernel in plan.kernels]
     plan = replace(plan, functions=[*plan.functions, *(inputs for _, inputs in hoisted)])
     return Sources(algorithm_source(name, plan, root), dict(target.emit([kernel for kernel, _ in hoisted], root)))

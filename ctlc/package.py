@@ -30,13 +30,14 @@ from .{copy}.stdlib.runtime.run import Progress
 from .{copy}.stdlib.runtime.solver import Solver
 from .model import MODEL
 
-__all__ = ["Estimate", "Progress", "Result", "SolveError", "SpecError", "Trajectories", "solve", "solver"]
+__all__ = ["Estimate", "Progress", "Result", "SolveError", "SpecError", "Trajectories"]
+__all__ += ["load_result", "solve", "solver"]
 
 # None for an algorithm whose code is in the folder of its name, else why it does not suit the problem.
 _OBJECTIONS = {objections}
 
-solver = Solver.of_package(__name__, MODEL, _OBJECTIONS)
-solve = solver.solve
+solver = Solver.of_package(__name__, MODEL, _OBJECTIONS, {backend!r})
+solve, load_result = solver.solve, solver.load_result
 '''
 
 
@@ -60,10 +61,12 @@ def package_files(problem: Problem, target: Target) -> dict[str, bytes]:
     texts["__init__.py"] = _INIT.format(
         docstring=_escaped(_description(problem, target, suited)),
         copy=_COPY,
+        backend=target.name,
         objections=pprint.pformat(objections, width=106, sort_dicts=False).replace("\n", "\n" + " " * 14),
     )
     files = {name: text.encode() for name, text in texts.items()}
-    return files | {"data.npz": packed_data(problem)} | _runtime_copy(target, suited)
+    assert problem.spec
+    return files | {"data.npz": packed_data(problem), "spec.npz": problem.spec.packed()} | _runtime_copy(target, suited)
 
 
 def _description(problem: Problem, target: Target, algorithms: list[str]) -> str:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ctlc.stdlib.runtime.result import Estimate, Result
+from ctlc.stdlib.runtime.result import INPUTS, Estimate, Result
 
-_ELSEWHERE = ("algorithm", "seed", "maximise", "paths", "converged", "history", "warnings")
+_ELSEWHERE = ("algorithm", "seed", "maximise", "paths", "converged", "history", "warnings", "stopped", *INPUTS)
 _MOST_ROWS = 8  # of one array of estimates
 _MOST_NUMBERS = 16  # of one plain array
 

@@ -4,6 +4,7 @@ from ctlc.backends.numba.printer import emit
 from ctlc.compiler.target import Target
 
 TARGET = Target(
+    name="numba",
     emit=emit,
     runtime="ctlc.backends.numba.runtime",
     requires=("numpy", "scipy", "numba"),

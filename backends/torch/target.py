@@ -33,6 +33,7 @@ def emit(kernels: Sequence[Kernel], root: str) -> dict[str, str]:
 
 
 TARGET = Target(
+    name="torch",
     emit=emit,
     runtime="ctlc.backends.torch.runtime",
     requires=("numpy", "scipy", "torch"),

@@ -20,8 +20,9 @@ from ctlc.compiler.problem import Problem
 from ctlc.dsl import syntax
 from ctlc.dsl.errors import Span
 from ctlc.dsl.parser import parse, parse_expression
+from ctlc.stdlib.runtime.spec import Spec
 
-__all__ = ["check_file", "check_source", "library", "literal"]
+__all__ = ["check_file", "check_source", "check_stored", "library", "literal"]
 
 
 def check_file(path: Path, consts: Mapping[str, Any] | None = None) -> Problem:
@@ -32,10 +33,27 @@ def check_source(
     source: str, name: str = "<source>", folder: Path | None = None, consts: Mapping[str, Any] | None = None
 ) -> Problem:
     """The problem that a spec states. Imports and data come from `folder`, and `consts` overrides const values."""
-    context = Context(folder or Path())
+    return _check(source, name, Context(folder or Path()), consts or {}, None)
+
+
+def check_stored(spec: Spec) -> Problem:
+    """The problem of a spec that carries its imports and data. No file is read outside the standard library."""
+    context = Context(LIBRARY / "stored")
+    context.tables, context.reads_files = dict(spec.tables), False
+    texts = {context.folder / f"{name}.ctl": text for name, text in spec.imports.items()}
+    return _check(spec.text, spec.name, context, spec.consts, texts)
+
+
+def _check(
+    source: str, name: str, context: Context, consts: Mapping[str, Any], stored: Mapping[Path, str] | None
+) -> Problem:
     own = parse(source, name)
-    statements, context.files = with_imports(own, Path(name).name or "spec", context.folder)
-    return build_problem(statements, own[0].span if own else Span(name, 1, 0, 1, ""), context, consts or {})
+    statements, context.files = with_imports(own, Path(name).name or "spec", context.folder, stored)
+    texts = {path: read_text(path) for path in context.files if path.parent != LIBRARY} if stored is None else stored
+    problem = build_problem(statements, own[0].span if own else Span(name, 1, 0, 1, ""), context, consts)
+    overridden = {key: np.array(value, float) for key, value in consts.items()}
+    problem.spec = Spec(name, source, {path.stem: text for path, text in texts.items()}, context.tables, overridden)
+    return problem
 
 
 def library(name: str, arguments: Mapping[str, Array], expression: str) -> Array:

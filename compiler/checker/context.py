@@ -61,6 +61,8 @@ class Context:
         self.owner = "spec"  # the statement being checked, after which hidden buffers are named
         self.clock = Clock()
         self.files: list[Path] = []
+        self.tables: dict[str, np.ndarray] = {}  # what each call of csv or npy gave
+        self.reads_files = True  # if not, those calls find their tables already there
         self.requirements: list[Requirement] = []
         self.labels: dict[Node, str] = {}
         self.origins: dict[Node, Span] = {}

@@ -301,11 +301,16 @@ def _interp(call: Arguments) -> Array:
 def _read(call: Arguments) -> Array:
     context, path = call.context, call.context.folder / call.text("file")
     column = call.text("column") if "column" in call else None
+    key = f'{call.function}("{call.text("file")}"' + (")" if column is None else f', "{column}")')
 
     def load() -> Array:
-        values = data.read_csv(path, column, call.span) if call.function == "csv" else data.read_npy(path, call.span)
-        if path not in context.files:
-            context.files.append(path)
-        return context.data(values, call.span)
+        if context.reads_files:
+            is_csv = call.function == "csv"
+            context.tables[key] = data.read_csv(path, column, call.span) if is_csv else data.read_npy(path, call.span)
+            if path not in context.files:
+                context.files.append(path)
+        elif key not in context.tables:
+            raise call.span.error("this data was not stored with the spec", "solve again, and save that result")
+        return context.data(context.tables[key], call.span)
 
-    return context.once((call.function, path, column), load)
+    return context.once(key, load)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ctlc.compiler.checker.limits import MOST_IMPORTS
@@ -40,10 +41,16 @@ def read_text(path: Path) -> str:
 
 
 def with_imports(
-    statements: list[syntax.Statement], name: str, folder: Path
+    statements: list[syntax.Statement], name: str, folder: Path, stored: Mapping[Path, str] | None = None
 ) -> tuple[list[syntax.Statement], list[Path]]:
-    """The statements with each file imported in its place, once, and the files that were read."""
+    """The statements with each file imported in its place, once, and the files that were read.
+
+    With `stored`, those texts stand for all files outside the standard library.
+    """
     files: list[Path] = []
+
+    def exists(path: Path) -> bool:
+        return is_file(path) if stored is None or path.parent == LIBRARY else path in stored
 
     def expand(own: list[syntax.Statement], chain: list[Path]) -> list[syntax.Statement]:
         result: list[syntax.Statement] = []
@@ -51,7 +58,7 @@ def with_imports(
             if not isinstance(statement, syntax.Import):
                 result.append(statement)
                 continue
-            path = _locate(statement.name, chain[-1])
+            path = _locate(statement.name, chain[-1], exists)
             if path in chain:
                 cycle = " -> ".join(each.name for each in [*chain[chain.index(path) :], path])
                 raise statement.name.span.error(
@@ -62,16 +69,17 @@ def with_imports(
             if len(files) == MOST_IMPORTS:
                 raise statement.name.span.error("too many files are imported", f"the limit is {MOST_IMPORTS}")
             files.append(path)
-            imported = expand(parse(read_text(path), path.name), [*chain, path])
+            text = stored[path] if stored and path in stored else read_text(path)
+            imported = expand(parse(text, path.name), [*chain, path])
             result += [each for each in imported if not isinstance(each, syntax.Solve)]
         return result
 
     return expand(statements, [folder / name]), files
 
 
-def _locate(name: syntax.Name, importer: Path) -> Path:
+def _locate(name: syntax.Name, importer: Path, exists: Callable[[Path], bool]) -> Path:
     folders = (importer.parent, LIBRARY)
-    found = [path for folder in folders if is_file(path := folder / f"{name.text}.ctl")]
+    found = [path for folder in folders if exists(path := folder / f"{name.text}.ctl")]
     if not found:
         known = [path.stem for folder in folders for path in sorted(folder.glob("*.ctl"))]
         hint = suggestion(name.text, known, f"put {name.text}.ctl beside the spec")

@@ -15,7 +15,7 @@ from ctlc.stdlib.closed_loop import ClosedLoop
 from ctlc.stdlib.degrees import meet
 from ctlc.stdlib.policies import split, state_vector
 from ctlc.stdlib.quadratic import LinearQuadratic, not_quadratic
-from ctlc.stdlib.rollout import forward_kernel, rollout_facts
+from ctlc.stdlib.rollout import forward_kernel, rollout_facts, rollout_functions
 
 FEATURES: tuple[str, ...] = ()
 
@@ -46,7 +46,10 @@ def objection(problem: Problem) -> str | None:
 def plan(problem: Problem, target: Target) -> Plan:
     model = LinearQuadratic(problem)
     loop = ClosedLoop(_under_feedback(problem, model.free))
-    return Plan([forward_kernel(loop)], model.functions(), rollout_facts(loop) | model.facts())
+    mean = ClosedLoop(_under_feedback(replace(problem, entropy=None), model.free)) if problem.entropy else loop
+    return Plan(
+        [forward_kernel(loop)], [*model.functions(), *rollout_functions(mean)], rollout_facts(loop) | model.facts()
+    )
 
 
 def _under_feedback(problem: Problem, free: list[Buffer]) -> Problem:

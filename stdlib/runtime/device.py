@@ -35,7 +35,11 @@ class Paths:
 
 
 class Device(Protocol):
-    """One solve's access to a processor. Its result keeps it, so several threads may launch at once."""
+    """One solve's access to a processor. Its result keeps it, so several threads may launch at once.
+
+    A device may also have `one_path(kernel, inputs, sizes, size)`, which policies then use for single states. It
+    returns a function of the integer "step" and of the kernel's one path input, a vector of `size` on the host.
+    """
 
     def ops(self, precision: str) -> Any:
         """The operations of `numpy_ops` on this device's arrays."""

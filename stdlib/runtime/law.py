@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -107,11 +108,14 @@ class LawRollouts(Rollouts):
         most = int(np.clip(_EXTRA_BUDGET * budget / (passes * _GROUPS * self.work()), 64, _LARGEST_GROUP))
         count = max(4, paths // _GROUPS // 4 * 4) if paths else min(_FIRST_GROUP, most // 4 * 4)
         for last in (bool(paths), True):
+            began = time.monotonic()
             samples = self._samples(Paths(count, self.run.seed, ESTIMATES), _GROUPS, precision, refuse=True)
             samples["path cost"] *= facts["sign"]
             found = {name: _estimate(values) for name, values in samples.items()}
             ratio = max(np.nan_to_num(np.divide(e.stderr, target(name, e))).max() for name, e in found.items())
             if last or ratio <= 1 or count > most / 2:
+                break
+            if not (most := int(min(most, self.run.watch.affordable(count, began, 2 * count)))):
                 break
             count = int(min(most, 1.2 * count * min(ratio, 1e6) ** 2)) // 4 * 4
         return found["path cost"], {name: found[f"report {name}"] for name, _, _ in facts["reports"]}, count * _GROUPS

@@ -81,6 +81,9 @@ class Model:
     default: str  # the algorithm that runs when a call names none
     algorithms: dict[str, Algorithm] = field(default_factory=dict)  # those that a run has loaded
 
+    def settable(self, values: Values) -> Values:
+        return {rule.name: values[rule.name].copy() for rule in self.params if rule.settable}
+
     def resolve(self, data: Mapping[str, np.ndarray], overrides: Mapping[str, np.ndarray]) -> Values:
         """The value of every param, with "time step" and, on a finite horizon, "step count"."""
         settable = [rule.name for rule in self.params if rule.settable]

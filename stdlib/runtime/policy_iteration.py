@@ -9,13 +9,14 @@ import numpy as np
 from .chains import Chains
 from .mixing import PILOT_CHAINS, NotSettled, require_one_class, settle
 from .options import Rule, whole
+from .policy import Formula
 from .result import Result
 from .run import Run
 from .time_step import first_step, has_step, with_step
 from .value.answer import Answer, extrapolated, rests_on_bound
 from .value.averages import averages, discount_horizon
 from .value.equations import discount_factor
-from .value.function import written_theta
+from .value.function import ExtrapolatedPolicy, written_theta
 from .value.improvement import first_policy
 from .value.iteration import Iteration
 
@@ -33,12 +34,8 @@ def solve(run: Run) -> Result:
     lengths = {"length": 2 * run.options["length"]} if "length" in run.options else {}
     halved = replace(with_step(run, coarse.run.dt / 2), options=run.options | lengths)
     fine = Iteration(Chains(halved, sweeps=coarse.source.sweeps)).run_to_end()
-
-    def policy(states: np.ndarray) -> np.ndarray:
-        a, b = (each.source.call("raw policy", states)["actions"] for each in (coarse, fine))
-        return fine.source.call("projected", states, {"raw actions": 2 * b - a})["actions"]
-
-    answer = replace(extrapolated(_answer(coarse), _answer(fine)), policy=policy)
+    answer = extrapolated(_answer(coarse), _answer(fine))
+    answer = replace(answer, policy=ExtrapolatedPolicy(_policy(coarse), _policy(fine)))
     return answer.result(history=fine.history(), converged=coarse.converged and fine.converged)
 
 
@@ -85,5 +82,9 @@ def _answer(done: Iteration) -> Answer:
         h.gradients,
         warnings,
         rests_on_bound(pilot, pilot.states),
-        lambda states: source.call("policy", states)["actions"],
+        _policy(done),
     )
+
+
+def _policy(done: Iteration) -> Formula:
+    return Formula(done.run, done.source.buffers)

@@ -12,6 +12,8 @@ from .errors import SpecError
 from .options import COMMON, whole
 from .run import Run
 
+GRID_ROUNDING = 1e-6  # in steps: a time that is on the grid but for rounding belongs to its own step
+
 
 @dataclass(frozen=True)
 class Query:
@@ -26,16 +28,7 @@ class Query:
     @classmethod
     def of(cls, run: Run, t: Any, x: Any) -> Query:
         states, single = columns(run, x, "states")
-        try:
-            time = float(t)
-        except (TypeError, ValueError):
-            raise SpecError(f"the time must be a number, not {t!r:.60}") from None
-        if "step count" not in run.values:
-            return cls(run, 0, states, x, single)
-        position = time / run.dt + 1e-6  # a time that is on the grid but for rounding belongs to its own step
-        if not 0 <= position <= run.steps + 1e-3:
-            raise SpecError(f"the policy is for times from 0 to {run.steps * run.dt:g}, not {time:g}")
-        return cls(run, min(int(position), run.steps - 1), states, x, single)
+        return cls(run, step_at(run, t), states, x, single)
 
     def answer(self, values: np.ndarray) -> Any:
         """Values with a last dimension over the states, in the caller's layout and kind of array."""
@@ -50,6 +43,19 @@ class Query:
             return np.tile(self.states, whole(1, 10**8)(count)), self.run.seed if seed is None else COMMON["seed"](seed)
         except ValueError as wanted:
             raise SpecError(f"n and seed must be whole numbers; one of them is not {wanted}") from None
+
+
+def step_at(run: Run, t: Any) -> int:
+    try:
+        time = float(t)
+    except (TypeError, ValueError):
+        raise SpecError(f"the time must be a number, not {t!r:.60}") from None
+    if "step count" not in run.values:
+        return 0
+    position = time / run.dt + GRID_ROUNDING
+    if not 0 <= position <= run.steps + 1e-3:
+        raise SpecError(f"the policy is for times from 0 to {run.steps * run.dt:g}, not {time:g}")
+    return min(int(position), run.steps - 1)
 
 
 def columns(run: Run, given: Any, kind: str) -> tuple[np.ndarray, bool]:

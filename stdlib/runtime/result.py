@@ -10,7 +10,11 @@ from typing import Any
 
 import numpy as np
 
-_FUNCTIONS = ("policy", "simulate", "adjoint", "q", "h", "grad_h", "eigenfunctions", "gain")
+from .archive import File
+from .spec import Spec
+
+FUNCTIONS = ("policy", "simulate", "adjoint", "q", "h", "grad_h", "eigenfunctions", "gain")
+INPUTS = ("spec", "params", "options", "backend")
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,11 @@ class Result:
     converged: bool | None = None
     history: np.ndarray | None = None  # a record for each iteration: "iteration", "value", "paths"
     warnings: list[str] = field(default_factory=list)
+    stopped: str | None = None  # what ended the run early: "time_limit", "callback" or "interrupt"
+    spec: Spec | None = None
+    params: dict[str, np.ndarray] = field(default_factory=dict)  # all that a call may set, as they were in this run
+    options: dict[str, Any] = field(default_factory=dict)  # those that the call or the spec's solve line gave
+    backend: str | None = None
     policy: Callable[[float, Any], Any] | None = None
     simulate: Callable[..., Trajectories] | None = None
     adjoint: Callable[[float, Any], Any] | None = None
@@ -79,9 +88,15 @@ class Result:
         return f"<result of {self.algorithm}{value}>"
 
     def to_dict(self) -> dict[str, Any]:
-        """Every field but the functions, as plain lists and numbers for JSON. None stands for inf and NaN."""
+        """All but the functions and the inputs, as plain lists and numbers for JSON. None stands for inf and NaN."""
         fields = {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
-        return {name: _plain(value) for name, value in fields.items() if name not in _FUNCTIONS}
+        return {name: _plain(value) for name, value in fields.items() if name not in FUNCTIONS + INPUTS}
+
+    def save(self, path: File) -> None:
+        """Writes all of the result, with its spec, to one file for `load_result`."""
+        from .saving import save
+
+        save(self, path)
 
 
 def _plain(value: Any) -> Any:

@@ -13,6 +13,7 @@ from .device import Paths
 from .errors import Place, SolveError, SpecError, located
 from .model import Values
 from .options import COMMON
+from .policy import Formula
 from .result import Estimate, Trajectories
 from .run import Run
 
@@ -21,6 +22,7 @@ ESTIMATES, RECORDINGS, FIRST_FREE_SWEEP = 0, 1, 2
 _NUMBERS_AT_ONCE = 1 << 21
 _LARGEST_BATCH = 1 << 16
 _FIRST_BATCH = 4096
+_WORK_AT_ONCE = 5e9  # arithmetic operations, between which Ctrl-C is noticed
 _MOST_DEFAULT_PATHS = 1 << 21
 Declared = Sequence[tuple[str, tuple[int, ...], Place]]
 
@@ -127,9 +129,12 @@ class Rollouts:
                 outputs = {mirror: self._finite_outputs(batch, precision, mirror) for mirror in tallies[-1].mirrors}
                 for tally in tallies:
                     tally.add(outputs)
-                if paths or done:
-                    self.run.tell("estimating", (batch.first + batch.count) / wanted)
-            done = wanted
+                done = batch.first + batch.count
+                if (paths or done > _FIRST_BATCH) and self.run.tell("estimating", done / wanted):
+                    break
+            if done < wanted:
+                self.run.watch.stopping()
+                break
             if adaptive:
                 tallies = [min(tallies, key=lambda tally: tally.needed(target) * len(tally.mirrors))]
                 if (needed := tallies[0].needed(target)) > done:
@@ -149,8 +154,9 @@ class Rollouts:
     def _batches(self, first: int, end: int) -> Iterator[Paths]:
         width = 2 + sum(math.prod(shape) for _, shape, _ in self.run.facts["reports"])
         size = max(256, min(_LARGEST_BATCH, _NUMBERS_AT_ONCE // width))
-        for start in range(first, end, size):
-            yield Paths(min(size, end - start), self.run.seed, ESTIMATES, start)
+        size = min(size, max(_FIRST_BATCH, int(_WORK_AT_ONCE / self.work())))
+        for start, count in self.run.watch.portions(first, end, size):
+            yield Paths(count, self.run.seed, ESTIMATES, start)
 
     def require_finite(self, outputs: Values, paths: Paths, precision: str = "float64") -> None:
         """Raises a SolveError that says what first stopped being finite, on the first path where something did."""
@@ -191,19 +197,9 @@ class Rollouts:
                 )
         return min(found)[2] if found else "the states grew too large to represent"
 
-    def policy(self, t: float, x: Any) -> Any:
-        """The action at time t. `x` is all states in the order declared, (d,) or (n, d); the answer (p,) or (n, p)."""
-        run = self.run
-        states, size = run.device.to_numpy(x), sum(math.prod(shape) for _, shape, _ in run.facts["states"])
-        if states.ndim > 2 or (states.shape or (1,))[-1] != size:
-            raise SpecError(f"the policy takes states of shape ({size},) or (n, {size}), not {states.shape}")
-        position = float(t) / run.dt + 1e-6  # a time that is on the grid but for rounding belongs to its own step
-        if not 0 <= position <= run.steps + 1e-3:
-            raise SpecError(f"the policy is for times from 0 to {run.steps * run.dt:g}, not {float(t):g}")
-        rows = states.reshape(-1, size)
-        sizes = self.integers(step=min(int(position), run.steps - 1), paths=len(rows))
-        actions = run.call("policy", {**self.buffers, "all states": rows.T}, sizes)["actions"].T
-        return run.device.like(actions if states.ndim == 2 else actions[0], x)
+    @property
+    def policy(self) -> Formula:
+        return Formula(self.run, self.buffers, self.sizes)
 
     def simulate(
         self, paths: int = 1000, params: Mapping[str, Any] | None = None, seed: int | None = None

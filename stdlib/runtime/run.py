@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,11 +12,21 @@ from .device import Device, Paths
 from .errors import SpecError
 from .model import Model, Values, evaluate
 from .numpy_ops import Tensor
+from .result import Result
+from .watch import Watch
+
+if TYPE_CHECKING:
+    from .solver import Solver
+
+TIMING = ("time step", "step count")  # among the values; a driver may set them where the spec does not
 
 
 @dataclass(frozen=True)
 class Progress:
-    """What a callback is told. `fraction` is a guess, from 0 to 1, at how much of the phase is done."""
+    """What a callback is told. `fraction` is a guess, from 0 to 1, at how much of the phase is done.
+
+    A callback that returns True stops the run, which keeps its best result so far.
+    """
 
     phase: str
     fraction: float
@@ -34,7 +44,24 @@ class Run:
     values: Values
     options: dict[str, Any]
     callback: Callable[[Progress], object] | None = None
+    solver: Solver | None = None
+    watch: Watch = field(default_factory=Watch)
     _fixed: dict[tuple[str, str], dict[str, Tensor]] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        assert self.solver
+        return self.solver.restored_run, tuple(self.essentials().values())
+
+    def essentials(self) -> dict[str, Any]:
+        """The arguments from which `Solver.restored_run` makes this run again."""
+        timing = {name: float(self.values[name]) for name in TIMING if name in self.values}
+        return {"algorithm": self.algorithm, "params": self.overrides, "options": self.options, "timing": timing}
+
+    def signed(self, result: Result) -> Result:
+        """A result with the inputs that it came from."""
+        assert self.solver
+        spec, backend, params = self.solver.spec, self.solver.backend, self.model.settable(self.values)
+        return replace(result, spec=spec, backend=backend, params=params, options=dict(self.options))
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -57,14 +84,20 @@ class Run:
         values = self.model.resolve(self.data, overrides) if params else self.values
         return replace(self, overrides=overrides, values=values, callback=None, _fixed={})
 
-    def tell(self, phase: str, fraction: float, iteration: int | None = None, value: float | None = None) -> None:
-        if self.callback:
-            self.callback(Progress(phase, fraction, iteration, value))
+    def tell(self, phase: str, fraction: float, iteration: int | None = None, value: float | None = None) -> bool:
+        """Reports progress, and returns whether the callback has just asked to stop."""
+        self.watch.has_answer |= iteration is not None
+        answer = self.callback and self.callback(Progress(phase, fraction, iteration, value))
+        # Not any true value, since a callback that only writes to a file may return a count.
+        if stops := answer is True or answer is np.True_:
+            self.watch.ask_to_stop()
+        return stops
 
     def call(
         self, name: str, buffers: Mapping[str, Any] | None = None, sizes: Mapping[str, int] | None = None
     ) -> Values:
         """A generated function, on the host in float64."""
+        self.watch.check()
         function = self.model.algorithms[self.algorithm].functions[name]
         return evaluate(function, {**self.values, **(buffers or {})}, sizes)
 
@@ -77,12 +110,17 @@ class Run:
     def launch(
         self, kernel: str, precision: str, paths: Paths, inputs: Mapping[str, Tensor], sizes: Mapping[str, int]
     ) -> dict[str, Tensor]:
+        self.watch.check()
+        return self.device.launch(kernel, precision, paths, {**self.fixed_inputs(kernel, precision), **inputs}, sizes)
+
+    def fixed_inputs(self, kernel: str, precision: str) -> dict[str, Tensor]:
+        """What a kernel reads that follows from the params."""
         if (kernel, precision) not in self._fixed:
             fixed = self.call(f"{kernel} inputs")
             if "timetable" in self.model.algorithms[self.algorithm].functions:
                 fixed |= self.call("timetable", sizes={"points": self.steps + 1})
             self._fixed[kernel, precision] = self._params(precision) | self.upload(fixed, precision)
-        return self.device.launch(kernel, precision, paths, {**self._fixed[kernel, precision], **inputs}, sizes)
+        return self._fixed[kernel, precision]
 
     def upload(self, arrays: Mapping[str, Any], precision: str) -> dict[str, Tensor]:
         return {name: self.device.array(array, precision) for name, array in arrays.items()}

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import importlib
+import inspect
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,11 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from .archive import File
 from .errors import SolveError, SpecError, located
 from .model import Model, SolveLine, Values, evaluate, read_data, unknown
-from .options import COMMON
+from .options import COMMON, positive
 from .result import Result
 from .run import Progress, Run, as_values
+from .spec import Spec
+from .watch import Watch
 
 Loaded = tuple[ModuleType, ModuleType]  # an algorithm's generated `algorithm.py` and `kernels.py`
 
@@ -24,12 +29,24 @@ Loaded = tuple[ModuleType, ModuleType]  # an algorithm's generated `algorithm.py
 class Solver:
     """A compiled problem. Calls share no state, and may run in several threads."""
 
-    def __init__(self, model: Model, data: Mapping[str, np.ndarray], load: Callable[[str], Loaded]) -> None:
-        """`load` finds an algorithm's code by name, or raises a SpecError that says why there is none."""
-        self._model, self._data, self._load = model, data, functools.cache(load)
+    def __init__(
+        self,
+        model: Model,
+        data: Mapping[str, np.ndarray],
+        load: Callable[[str], Loaded],
+        spec: Spec,
+        backend: str,
+        reopen: Callable[[], Solver],
+    ) -> None:
+        """`load` finds an algorithm's code by name, or raises a SpecError that says why there is none.
+
+        `reopen` can be pickled, and gives the same solver in another process.
+        """
+        self._model, self._data, self._load, self._reopen = model, data, functools.cache(load), reopen
+        self.spec, self.backend = spec, backend
 
     @classmethod
-    def of_package(cls, package: str, model: Model, objections: Mapping[str, str | None]) -> Solver:
+    def of_package(cls, package: str, model: Model, objections: Mapping[str, str | None], backend: str) -> Solver:
         """The solver of a standalone package, which has a folder for each algorithm without an objection."""
 
         def load(name: str) -> Loaded:
@@ -38,16 +55,20 @@ class Solver:
             folder = f"{package}.{name}"
             return importlib.import_module(f"{folder}.algorithm"), importlib.import_module(f"{folder}.kernels")
 
-        return cls(model, read_data(Path(importlib.import_module(package).__path__[0], "data.npz")), load)
+        folder = Path(importlib.import_module(package).__path__[0])
+        data, spec = read_data(folder / "data.npz"), Spec.unpacked((folder / "spec.npz").read_bytes())
+        return cls(model, data, load, spec, backend, functools.partial(_package_solver, package))
 
     def __repr__(self) -> str:
         return f"<solver of {self._model.name}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reopen, ()
+
     @property
     def params(self) -> dict[str, np.ndarray]:
         """The params that a call may set, with their values in the spec."""
-        values = self._model.resolve(self._data, {})
-        return {rule.name: values[rule.name].copy() for rule in self._model.params if rule.settable}
+        return self._model.settable(self._model.resolve(self._data, {}))
 
     def solve(
         self,
@@ -56,34 +77,66 @@ class Solver:
         *,
         params: Mapping[str, Any] | None = None,
         device: str | None = None,
+        start: Result | None = None,
+        time_limit: float | None = None,
         callback: Callable[[Progress], object] | None = None,
         **options: Any,
     ) -> Result:
         """Runs an algorithm, by default that of the spec's first `solve` line.
 
         `params` and `options` override the spec's one by one. Every algorithm takes `seed`, `paths` and
-        `precision`. `callback` is called with a `Progress` from time to time.
+        `precision`. A search goes on from `start`, an earlier result. It ends with its best result so far after
+        `time_limit` seconds, at Ctrl-C, or when `callback`, which is given a `Progress` now and then, returns True.
         """
         name = self._model.default if algorithm is None else algorithm
         if not isinstance(name, str):
             raise SpecError("the first argument of solve is an algorithm's name; give params as params={...}")
         if callback is not None and not callable(callback):
             raise SpecError("callback must be a function that takes a Progress")
-        generated, kernels = self._load(name)
-        opened = kernels.open_device(device)
-        overrides = as_values(params, opened)
-        values = self._model.resolve(self._data, overrides)
-        line = next((line for line in self._model.solves if line.algorithm == name), None)
-        checked = checked_options(name, line, values, options)
-        model = replace(self._model, algorithms={name: generated.ALGORITHM})
-        run = Run(model, self._data, name, opened, overrides, values, checked, callback)
         try:
-            with np.errstate(all="ignore"):  # drivers look for numbers that are not finite themselves
-                return driver(name).solve(run)
+            watch = Watch(None if time_limit is None or time_limit == math.inf else positive(time_limit))
+        except ValueError:
+            raise SpecError(
+                f"time_limit cannot be {time_limit!s:.60}; it must be a positive number of seconds"
+            ) from None
+        run = self._run(name, params, device)
+        line = next((line for line in self._model.solves if line.algorithm == name), None)
+        run = replace(run, options=checked_options(name, line, run.values, options), callback=callback, watch=watch)
+        arguments = [] if start is None else [_checked_start(name, start)]
+        try:
+            with np.errstate(all="ignore"), watch.running():  # drivers look for numbers that are not finite
+                result = driver(name).solve(run, *arguments)
+                return run.signed(replace(result, stopped=watch.stopped, warnings=watch.warnings() + result.warnings))
         except MemoryError as error:
             raise SolveError(
                 f"there is not enough memory for this run; use fewer steps or particles ({error})"
             ) from None
+
+    def load_result(self, path: File, *, device: str | None = None) -> Result:
+        """Reads a result that was saved from this same spec."""
+        from .saving import SavedResult
+
+        saved = SavedResult(path)
+        if saved.spec.fingerprint != self.spec.fingerprint:
+            message = f"{path} was saved from a spec, {saved.spec.name}, whose text, data or consts differ from these"
+            raise SpecError(f"{message}; ctlc.load_result can read it")
+        return saved.result(lambda: self, device)
+
+    def restored_run(
+        self, algorithm: str, params: Values, options: dict[str, Any], timing: Values, device: str | None = None
+    ) -> Run:
+        """A run from its `essentials`."""
+        run = self._run(algorithm, params, device)
+        return replace(run, options=options, values=run.values | as_values(timing, run.device))
+
+    def _run(self, algorithm: str, params: Mapping[str, Any] | None, device: str | None) -> Run:
+        """A run that has no options yet."""
+        generated, kernels = self._load(algorithm)
+        opened = kernels.open_device(device)
+        overrides = as_values(params, opened)
+        values = self._model.resolve(self._data, overrides)
+        model = replace(self._model, algorithms={algorithm: generated.ALGORITHM})
+        return Run(model, self._data, algorithm, opened, overrides, values, {}, solver=self)
 
     def learner(
         self,
@@ -99,15 +152,26 @@ class Solver:
 
         `algorithm` is pege, greedy, epsilon_greedy or thompson, with the options that it has in `solve`.
         """
-        generated, kernels = self._load("pege")  # all four run the same code
-        module, opened = driver("pege").learner, kernels.open_device(device)
+        run, module = self._run("pege", params, device), driver("pege").learner  # all four run the same code
         name, options, saved = module.choose(self._model, algorithm, options, resume)
-        overrides = as_values(params, opened)
-        values = self._model.resolve(self._data, overrides)
         line = next((line for line in self._model.solves if line.algorithm == name and not saved), None)
-        model = replace(self._model, algorithms={name: generated.ALGORITHM})
-        checked = checked_options(name, line, values, options)
-        return module.Learner(Run(model, self._data, name, opened, overrides, values, checked), saved)
+        model = replace(self._model, algorithms={name: run.model.algorithms["pege"]})
+        checked = checked_options(name, line, run.values, options)
+        return module.Learner(replace(run, model=model, algorithm=name, options=checked), saved)
+
+
+def _package_solver(package: str) -> Solver:
+    return importlib.import_module(package).solver
+
+
+def _checked_start(algorithm: str, start: Any) -> Result:
+    if "start" not in inspect.signature(driver(algorithm).solve).parameters:
+        raise SpecError(f"{algorithm} does not improve on an earlier answer, so it takes no start")
+    if not isinstance(start, Result):
+        raise SpecError(f"start must be a result that this package solved or loaded, not a {type(start).__name__}")
+    if start.algorithm != algorithm:
+        raise SpecError(f"start is a result of {start.algorithm}, and {algorithm} can only go on from its own")
+    return start
 
 
 def driver(algorithm: str) -> ModuleType:

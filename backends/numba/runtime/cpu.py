@@ -23,6 +23,7 @@ from ....stdlib.runtime import numpy_ops
 from ....stdlib.runtime.device import Paths, Signature, sized
 from ....stdlib.runtime.errors import SpecError
 from .machine import lane_count, native_count
+from .one_path import OnePath
 
 _ALIGNMENT = 64  # bytes, and also the most paths in a tile
 _SMALLEST_CHUNK = 128
@@ -50,6 +51,11 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, thread_name_prefix="ctlc")
 
 
+def _aligned(size: int, precision: str = "float64") -> np.ndarray:
+    spare = np.zeros(size + _ALIGNMENT, precision)
+    return spare[-spare.ctypes.data % _ALIGNMENT // spare.itemsize :][:size]
+
+
 class _Workspace(threading.local):
     """One thread's scratch memory. Kernels leave the partial sums at zero."""
 
@@ -59,8 +65,7 @@ class _Workspace(threading.local):
     def get(self, purpose: str, precision: str, size: int) -> np.ndarray:
         array = self._arrays.get((purpose, precision))
         if array is None or array.size < size:
-            spare = np.zeros(size + _ALIGNMENT, precision)
-            array = self._arrays[purpose, precision] = spare[-spare.ctypes.data % _ALIGNMENT // spare.itemsize :]
+            array = self._arrays[purpose, precision] = _aligned(size, precision)
         return array
 
 
@@ -82,6 +87,9 @@ class Cpu:
 
     def like(self, values: np.ndarray, model: Any) -> np.ndarray:
         return values
+
+    def one_path(self, kernel: str, inputs: Mapping[str, Any], sizes: Mapping[str, int], size: int) -> OnePath:
+        return OnePath(self._kernels[kernel], inputs, sizes, size, _aligned)
 
     def launch(
         self, kernel: str, precision: str, paths: Paths, inputs: Mapping[str, Any], sizes: Mapping[str, int]

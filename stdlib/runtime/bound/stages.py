@@ -100,7 +100,7 @@ class Stages:
         for step in range(self.steps + 1):
             now = self.at_states(states, step)
             if step < self.steps:
-                now.points[:, self.steered :] = policy(step * self.run.dt, states[:, declared])
+                now.points[:, self.steered :] = policy(step * self.run.dt, np.nan_to_num(states[:, declared]))
                 now.given[:, self.others : -1] = draw(rng, self.facts["step laws"], count)
                 states = self.call("move", now)
             paths.points[step], paths.given[step] = now.points, now.given

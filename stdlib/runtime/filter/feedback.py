@@ -53,6 +53,7 @@ class Feedback:
             if not still_right(track, step + 1):
                 raise Lost
             world.run.tell("filtering", (step + 1) / world.steps)
+            world.run.watch.require_time("filtering")
         track.cloud = cloud
         return track
 

@@ -28,6 +28,7 @@ def weighted_filter(world: World, replicas: int, count: int) -> Track:
         track.record(step + 1, cloud, weights)
         track.effective[step + 1] = effective.min()
         world.run.tell("checking", (step + 1) / world.steps)
+        world.run.watch.require_time("filtering")
     chosen = np.array([random.permutation(systematic(each, random)) for each in weights])
     track.cloud = np.take_along_axis(cloud, chosen[:, None], axis=-1)
     return track

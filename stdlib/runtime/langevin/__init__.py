@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..bound import dual_bound
+from ..earlier import behind
 from ..errors import SolveError
 from ..options import PATH_COUNT, Rule, one_of, positive, whole
 from ..result import Estimate, Result
@@ -42,23 +43,26 @@ _RELATIVE_ERROR = 1.5e-4
 _ESTIMATE_BUDGET = 3e10  # arithmetic operations
 
 
-def solve(run: Run) -> Result:
+def solve(run: Run, start: Result | None = None) -> Result:
     if run.options.get("scheme") == "euler":
         run = replace(run, options={"iterations": euler.ITERATIONS, **run.options})
     rng = np.random.default_rng(run.seed)
     references = References(run, rng)
-    search = begin(run, references, rng)
+    search = begin(run, references, rng, behind(start.simulate) if start else None)
     heat = Heat(search.point, references) if run.call("settings")["entropy"] else None
     refresh(search)
     trouble = find_trouble(search) if _can_difference(search) else None
     if not trouble:
         _optimise(search, heat, LawSpace if run.facts["law"] else Space)
-        trouble = find_trouble(search)
+        trouble = run.watch.extra("test that its gradients can be trusted", lambda: find_trouble(search))
     if trouble:
         _optimise_by_differences(search, trouble)
     if run.facts["network"] and run.facts["random"]:
         lend_feedback(search)
-    return _result(search, heat)
+    result = _result(search, heat)
+    if start and not search.resumed:
+        result.warnings.append("paths were not finite under the policy of start, so the search began afresh")
+    return result
 
 
 def _optimise(search: Search, heat: Heat | None, kind: type[Space]) -> None:
@@ -72,7 +76,9 @@ def _optimise(search: Search, heat: Heat | None, kind: type[Space]) -> None:
         if not (facts["network"] or facts["weights"]):
             return solve_learn_values(search)
         warm_start(search)
-    if facts["network"] and facts["random"]:
+    if search.run.watch.used() >= 1:
+        return None
+    if facts["network"] and facts["random"] and not search.point.sizes["neurons"]:
         add_neurons(search, options.get("particles", _NEURONS))
         refresh(search)
     return euler.iterate(search, heat, kind) if plain else flow(search, heat, kind)
@@ -123,14 +129,14 @@ def _result(search: Search, heat: Heat | None) -> Result:
         paths=paths,
         value=value,
         objective=Estimate(value.mean + facts["sign"] * charge.mean, math.hypot(value.stderr, charge.stderr)),
-        baseline=_baseline(kept, given) if facts["controls"] else None,
-        bound=dual_bound(kept.run, kept.policy, value),
+        baseline=run.watch.extra("baseline", lambda: _baseline(kept, given)) if facts["controls"] else None,
+        bound=run.watch.extra("bound", lambda: dual_bound(kept.run, kept.policy, value)) if "bound" in facts else None,
         reports=reports or None,
         learned={name: point.buffers[name].copy() for name, _, _ in facts["learned"]} or None,
         particles={name: point.buffers[name].copy() for name, _, _ in facts["weights"]} or None,
         converged=bool(search.converged),
         history=history,
-        warnings=[] if search.converged else [_not_converged(search)],
+        warnings=[] if search.converged or run.watch.stopped else [_not_converged(search)],
         policy=kept.in_large_crowd().policy if facts["controls"] else None,
         simulate=kept.simulate,
     )

@@ -57,7 +57,7 @@ class Search:
         self.first_units: Values = {}  # those found at the start
         self.output_spread = np.zeros(())  # of the network's output between paths, by knot
         self.value = self.spread = self.first_value = math.nan
-        self.converged = False
+        self.converged = self.resumed = False
         self.history: list[tuple[Tensor, int]] = []  # each iteration's mean cost and paths
         self.planned: int | None = self.run.options.get("iterations")
         self._first_sizes: dict[str, float] = {}
@@ -84,7 +84,10 @@ class Search:
         self.run.tell("optimising", self.used(), len(self.history), self.run.facts["sign"] * self.value)
 
     def used(self) -> float:
-        """The share of the iterations asked for, or else of the budget, that has been spent."""
+        """The share of the iterations asked for, or else of the budget, or of the time, that has been spent."""
+        return max(self._counted(), self.run.watch.used())
+
+    def _counted(self) -> float:
         if self.planned is not None:
             return len(self.history) / self.planned if self.planned else 1.0
         fewest = _FEWEST_PATHS if self.run.facts["random"] else _FEWEST_WITHOUT_NOISE

@@ -15,6 +15,7 @@ from ..rollouts import RECORDINGS, Rollouts
 from ..run import Run
 from .network import OFFSET, PER_KNOT, affine, output_box
 from .references import References
+from .resume import moved_to, resume
 from .search import Box, Search, changed
 from .warm_start import KINK_WIDTHS, solve_without_noise, warm_start
 
@@ -24,7 +25,7 @@ _PILOT_PATHS = 256
 _MOST_EXTENSIONS = 24
 
 
-def begin(run: Run, references: References, rng: np.random.Generator) -> Search:
+def begin(run: Run, references: References, rng: np.random.Generator, earlier: Rollouts | None) -> Search:
     facts, settings = run.facts, run.call("settings")
     smooth_in_time = facts["continuous"] and not facts["network"]
     knots = run.options.get("knots", min(run.steps, _MOST_KNOTS) if smooth_in_time else run.steps)
@@ -36,8 +37,11 @@ def begin(run: Run, references: References, rng: np.random.Generator) -> Search:
     buffers |= references.draw(knots, particles, independent=bool(settings["entropy"]))
     bounds: dict[str, Box] = {name: (settings[f"{name} low"], settings[f"{name} high"]) for name in buffers}
     search = Search(rollouts_of(run, buffers | {KINK_WIDTHS: np.zeros(facts["kinks"])}, sizes), bounds, rng)
-    if facts["network"]:
+    if earlier and _is_finite(point := moved_to(search, earlier)):
+        resume(search, point)
+    elif facts["network"]:
         _start_network(search)
+    if facts["network"]:
         bounds[OFFSET] = output_box(search.point)
     pilot = _pilot(run)
     search.point.require_finite(search.point.outputs(pilot), pilot)

@@ -74,6 +74,9 @@ def run_stage(space: Space, rate: float, count: int, iterations: int, heat: Heat
             momentum = xp.where((inside != vector) & (reflects > 0), -momentum, momentum) if heat else momentum
             vector = inside
         moved += (vector - start) * (2 * n / (iterations * (iterations + 1)))
+        if search.run.watch.stopping():
+            moved *= iterations * (iterations + 1) / (n * (n + 1))
+            break
     to_numpy = search.run.device.to_numpy
     return Stage(space.start + to_numpy(vector - start), space.start + to_numpy(moved))
 

@@ -42,7 +42,8 @@ _WAVES = 4
 
 def solve_without_noise(search: Search) -> None:
     _descend_without_noise(search)
-    elsewhere = [_restart(search, kick, _descend_without_noise, 1 / 4) for kick in _KICKS[:2]]
+    kicks = () if search.resumed else _KICKS[:2]
+    elsewhere = [_restart(search, kick, _descend_without_noise, 1 / 4) for kick in kicks]
     for kick in _KICKS[2:] if any(elsewhere) else ():
         _restart(search, kick, _descend_without_noise, 1 / 4)
     while search.planned and search.used() < 1:
@@ -98,7 +99,7 @@ def warm_start(search: Search, until: float = _SHARE) -> None:
 
     descend(search)
     limit = min(until, search.used() + _SHARE_OF_KICKS)
-    for kick in _KICKS[:2] if search.planned is None else ():
+    for kick in _KICKS[:2] if search.planned is None and not search.resumed else ():
         _restart(search, kick, descend, limit)
 
 

@@ -39,8 +39,11 @@ def solve(run: Run) -> Result:
             costs[first + start : first + start + len(piece)] = world.run_episodes(plans, piece, posterior)
         gaps[first : first + count] = world.gaps(plans, exploring)
         run.tell("learning", (first + count) / episodes)
+        if first + count < episodes and run.watch.stopping():
+            gaps, costs = gaps[: first + count], costs[: first + count]
+            break
     regret, means = gaps.cumsum(axis=0), posterior.mean()
-    stderr = regret.std(axis=1, ddof=1) / replicas**0.5 if replicas > 1 else np.full(episodes, np.nan)
+    stderr = regret.std(axis=1, ddof=1) / replicas**0.5 if replicas > 1 else np.full(len(gaps), np.nan)
     pathwise = (costs - run.facts["sign"] * assess(run, world.best)[0].mean).cumsum(axis=0)
     result = greedy_result(run, world.planner, means.mean(axis=0))
     return replace(

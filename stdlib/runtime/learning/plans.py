@@ -12,6 +12,7 @@ import numpy as np
 from ..device import Paths
 from ..errors import SpecError
 from ..model import Values
+from ..policy import Inexportable
 from ..queries import Query
 from ..result import Trajectories
 from ..rollouts import Rollouts
@@ -59,12 +60,13 @@ class Plans:
 
 
 @dataclass(frozen=True)
-class Policy:
+class Policy(Inexportable):
     """One replica's policy. With `seed` it explores, and its random draws are fixed by the seed and the step."""
 
     run: Run
     plans: Plans
     seed: tuple[int, ...] | None = None
+    why_not = "a learner acts through a kernel"
 
     @property
     def exploring(self) -> bool:

@@ -75,6 +75,9 @@ def converge(
         is_past_transient = is_long and (window.drift <= 10 * tolerance * window.scales).all()
         if 2 * steps > (most if is_past_transient else _OVERTIME * most):
             return window
+        if is_past_transient and run.watch.stopping():
+            return window
+        run.watch.require_time("measuring")
         run.tell("measuring", min(steps / most, 1))
         steps *= 2
 

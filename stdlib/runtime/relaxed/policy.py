@@ -11,13 +11,16 @@ import numpy as np
 from ..device import Paths
 from ..errors import SolveError, SpecError
 from ..model import Values
+from ..policy import Inexportable
 from ..queries import Query, columns
 from .law import QUERIES, Engine, Step
 
 _DRAW_MOVES = 32
 
 
-class Policy:
+class Policy(Inexportable):
+    why_not = "it finds each action with a cloud of particles"
+
     def __init__(self, engine: Engine, steps: Sequence[Step]) -> None:
         self._engine, self._run, self._steps = engine, engine.run, steps
 

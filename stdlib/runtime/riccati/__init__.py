@@ -12,12 +12,11 @@ import numpy as np
 
 from ..errors import SolveError, located
 from ..options import Rule
-from ..queries import Query
 from ..result import Estimate, Result
 from ..rollouts import Rollouts
 from ..run import Run
 from .matrices import Matrices
-from .policy import Endless, Policy, square_root
+from .policy import Endless, Policy, Quadratic, square_root
 from .recursions import Feedback, Unbounded, advance, follow, improve
 
 OPTIONS: dict[str, Rule] = {}
@@ -47,7 +46,7 @@ def _finite(matrices: Matrices, result: Result) -> Result:
         idle = follow(stage, idle, _idle(matrices))
         feedbacks.append(feedback)
     feedbacks.reverse()
-    policy = Policy(matrices, feedbacks)
+    policy = Policy.of(matrices, feedbacks)
     rollouts = policy.rollouts(run)
 
     def final_moments() -> np.ndarray:
@@ -90,7 +89,7 @@ def _endless(matrices: Matrices, result: Result) -> Result:
 
     with contextlib.suppress(stationary.Unstable):
         result = replace(result, baseline=estimate(stationary.evaluate(stage, _idle(matrices))))
-    policy, rates = Policy(matrices, [best.feedback]), stationary.rates(stage, best.feedback)
+    policy, rates = Policy.of(matrices, [best.feedback]), stationary.rates(stage, best.feedback)
     step = 0.01 / (np.abs(rates).max() or 1) if stage.instant else 1.0
     settling = 1 / (step * min(-rates.real[rates.real < 0], default=0.1))
     endless = Endless(policy, run, int(np.clip(5 * settling, 20, _MOST_SHOWN_STEPS)), step if stage.instant else dt)
@@ -110,9 +109,9 @@ def _endless(matrices: Matrices, result: Result) -> Result:
     warnings = [f"reports that are not quadratic were simulated with a step of {step:.3g}"] * bool(
         paths and stage.instant
     )
-    h, grad_h = _value_functions(matrices, run.facts["sign"] * best.value)
+    h = Quadratic(run, matrices.centre, run.facts["sign"] * best.value)
     result = replace(result, paths=paths, value=estimate(plain), objective=estimate(best), reports=reports)
-    return replace(result, warnings=warnings, policy=policy, simulate=endless.simulate, h=h, grad_h=grad_h)
+    return replace(result, warnings=warnings, policy=policy, simulate=endless.simulate, h=h.values, grad_h=h.gradients)
 
 
 def _idle(matrices: Matrices) -> Feedback:
@@ -128,22 +127,6 @@ def _unbounded(run: Run, when: str) -> SolveError:
 def _at_start(matrices: Matrices, value: np.ndarray) -> Estimate:
     mean, starts = matrices.run.facts["sign"] * float(np.sum(value * matrices.initial_moments)) + 0.0, matrices.starts
     return Estimate(mean, 0.0 if starts is None else float((starts @ value * starts).sum(1).std() / len(starts) ** 0.5))
-
-
-def _value_functions(matrices: Matrices, value: np.ndarray) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
-    def lifted(x: Any) -> tuple[Query, np.ndarray]:
-        query = Query.of(matrices.run, 0, x)
-        return query, np.insert(query.states - matrices.centre[:, None], 0, 1, axis=0)
-
-    def h(x: Any) -> Any:
-        query, points = lifted(x)
-        return query.answer((value @ points * points).sum(axis=0))
-
-    def grad_h(x: Any) -> Any:
-        query, points = lifted(x)
-        return query.answer(2 * value[1:] @ points)
-
-    return h, grad_h
 
 
 def _reports(

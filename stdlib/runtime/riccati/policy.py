@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from ..device import Paths
 from ..errors import SpecError
 from ..model import Values
 from ..options import whole
+from ..policy import Formula
 from ..queries import Query
 from ..result import Trajectories
 from ..rollouts import Rollouts
@@ -27,35 +28,48 @@ def square_root(covariance: np.ndarray) -> np.ndarray:
     return unit * axes * np.sqrt(variances.clip(0))[..., None, :] * covariance.any(axis=-1, keepdims=True)
 
 
-class Policy:
-    def __init__(self, matrices: Matrices, feedbacks: list[Feedback]) -> None:
-        self._matrices, self._run = matrices, matrices.run
-        self.gains = np.array([each.gain for each in feedbacks])
-        self.spreads = square_root(np.array([each.covariance for each in feedbacks]))
+class Policy(Formula):
+    """Called, it gives the mean action."""
 
-    def __call__(self, t: float, x: Any) -> Any:
-        """The mean action at time t. `x` is all states, (d,) or (n, d); the answer is (p,) or (n, p)."""
-        query = Query.of(self._run, t, x)
-        return query.answer(self._actions(query.step, query.states, 0.0))
+    @classmethod
+    def of(cls, matrices: Matrices, feedbacks: list[Feedback]) -> Policy:
+        gains = np.array([each.gain for each in feedbacks])
+        tables = {"offset": gains[..., 0], "gain": gains[..., 1:], "centre": np.tile(matrices.centre, (len(gains), 1))}
+        tables["spread"] = square_root(np.array([each.covariance for each in feedbacks]))
+        return cls(matrices.run, {f"feedback {name}": each for name, each in tables.items()}, {"knots": len(gains)})
 
-    def sample(self, t: float, x: Any, n: int, seed: int | None = None) -> Any:
-        """n draws of the action at one state, (n, p)."""
-        query = Query.of(self._run, t, x)
-        states, seed = query.draws(n, seed)
-        normals = np.random.default_rng(seed).standard_normal((self._matrices.actions, states.shape[1]))
-        return replace(query, single=False).answer(
-            self._actions(query.step, states, self.spreads[query.step] @ normals)
+    def drawn(self, step: int, states: np.ndarray, seed: int) -> np.ndarray:
+        offset, gain, centre, spread = (
+            self.buffers[f"feedback {name}"][step] for name in ("offset", "gain", "centre", "spread")
         )
-
-    def _actions(self, step: int, states: np.ndarray, deviations: np.ndarray | float) -> np.ndarray:
-        gain = self.gains[step]
-        free = gain[:, :1] + gain[:, 1:] @ (states - self._matrices.centre[:, None]) + deviations
-        return self._matrices.at("actions", step, np.concatenate([states, free]))["value"]
+        normals = np.random.default_rng(seed).standard_normal((len(offset), states.shape[1]))
+        free = offset[:, None] + gain @ (states - centre[:, None]) + spread @ normals
+        point = {"states and actions": np.concatenate([states, free])}
+        return self.run.call("actions", point, {"step": step, "paths": states.shape[1]})["value"]
 
     def rollouts(self, run: Run) -> Rollouts:
-        tables = {"offset": self.gains[..., 0], "gain": self.gains[..., 1:], "spread": self.spreads}
-        tables["centre"] = np.tile(self._matrices.centre, (len(self.gains), 1))
-        return _Rollouts(run, {f"feedback {name}": each for name, each in tables.items()}, {"knots": len(self.gains)})
+        return _Rollouts(run, self.buffers, self.sizes)
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    """A value function: the quadratic `form` of (1, x - centre)."""
+
+    run: Run
+    centre: np.ndarray
+    form: np.ndarray
+
+    def values(self, x: Any) -> Any:
+        query, points = self._lifted(x)
+        return query.answer((self.form @ points * points).sum(axis=0))
+
+    def gradients(self, x: Any) -> Any:
+        query, points = self._lifted(x)
+        return query.answer(2 * self.form[1:] @ points)
+
+    def _lifted(self, x: Any) -> tuple[Query, np.ndarray]:
+        query = Query.of(self.run, 0, x)
+        return query, np.insert(query.states - self.centre[:, None], 0, 1, axis=0)
 
 
 class _Rollouts(Rollouts):

@@ -44,11 +44,12 @@ def solve(run: Run) -> Result:
         projection.add(chains)
         looks = [*looks[1 - _KEPT_LOOKS :], chains.states]
         run.tell("sampling", done / (goal if length else most))
-        if done == goal:
+        stopping = done >= _FIRST_LOOKS and run.watch.stopping()
+        if done == goal or stopping:
             modes = ladder.modes(wanted)
             # More samples do not shrink the error that the basis leaves.
             aims = np.maximum(_AIM * np.abs(modes.values), modes.bias / 2)
-            if length or done == most or (modes.stderr <= np.hypot(aims, modes.bias))[:wanted].all():
+            if stopping or length or done == most or (modes.stderr <= np.hypot(aims, modes.bias))[:wanted].all():
                 break
             goal = min(2 * goal, most)
     slowest = _slowest(run, modes.values)
@@ -72,7 +73,7 @@ def solve(run: Run) -> Result:
         paths=chains.count,
         eigenvalues=Estimate(np.append(0, values), np.append(0, modes.stderr[:count])),
         spectral_gap=Estimate(float(_gaps(run, modes.values)[gap]), float(modes.stderr[gap])) if has_gap else None,
-        eigenfunctions=functools.partial(_eigenfunctions, run, projection, vectors),
+        eigenfunctions=functools.partial(_eigenfunctions, projection.features, *projection.in_features(vectors)),
         warnings=warnings,
     )
 
@@ -140,8 +141,9 @@ def _real_where_possible(modes: Modes, basis: np.ndarray, states: np.ndarray) ->
     return values, vectors * np.exp(-1j * np.angle(phases))
 
 
-def _eigenfunctions(run: Run, projection: Projection, vectors: np.ndarray, x: Any) -> Any:
+def _eigenfunctions(features: Features, centre: np.ndarray, constants: np.ndarray, weights: np.ndarray, x: Any) -> Any:
     """(count,) at a point, or (n, count) at n points."""
+    run = features.run
     states, batch = states_argument(run, x, "eigenfunctions")
-    values = projection.basis(states).T @ vectors
+    values = constants + (features.values(states) - centre).T @ weights
     return run.device.like(values if batch else values[0], x)

@@ -41,6 +41,10 @@ class Projection:
         """The constant, then combinations of the features that are about orthonormal: (1 + rank, points)."""
         return np.vstack([np.ones(states.shape[1]), self._whitener @ (self.features.values(states) - self._centre)])
 
+    def in_features(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Coefficients in `basis` as the features' centre, constants, and weights of the centred features."""
+        return self._centre, vectors[0], self._whitener.T @ vectors[1:]
+
     def add(self, chains: Chains) -> None:
         states = chains.states
         # Products by group are small, which keeps BLAS from waking its threads for each.

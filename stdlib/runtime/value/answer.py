@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from ..chains import Chains
 from ..result import Estimate, Result
 from .averages import Averages
-from .function import OfStates, for_callers
+from .function import ForCallers, OfStates, WeightedSum
 from .trajectories import simulate
 
 
@@ -26,12 +27,11 @@ class Answer:
     grad_h: OfStates
     warnings: list[str]
     on_bound: bool  # whether the chain spends time on a bound of its states
-    policy: OfStates | None = None
+    policy: Callable[[float, Any], Any] | None = None
     step_bias: Estimate | None = None
 
     def result(self, **fields: Any) -> Result:
         run, found = self.chains.run, self.averages
-        policy = for_callers(run, "the policy", self.policy) if self.policy else None
         return Result(
             run.algorithm,
             run.seed,
@@ -44,10 +44,10 @@ class Answer:
             theta=self.theta,
             asymptotic_variance=found.asymptotic_variance,
             warnings=list(dict.fromkeys(filter(None, [*self.warnings, found.warning]))),
-            h=for_callers(run, "h", lambda states: self.h(states) + found.constant),
-            grad_h=for_callers(run, "grad_h", self.grad_h),
-            policy=(lambda t, x: policy(x)) if policy else None,
-            simulate=functools.partial(simulate, self.chains),
+            h=ForCallers(run, "h", WeightedSum([self.h], [1.0], found.constant)),
+            grad_h=ForCallers(run, "grad_h", self.grad_h),
+            policy=self.policy,
+            simulate=functools.partial(simulate, run, self.chains.buffers),
             **fields,
         )
 
@@ -72,7 +72,7 @@ def extrapolated(coarse: Answer, fine: Answer) -> Answer:
         if isinstance(a, dict) and b:
             return {name: limit(a[name], b[name]) for name in a}
         if callable(a):
-            return lambda states: limit(a(states), b(states))
+            return WeightedSum([a, b], [-extra, 1 + extra])
         return None if a is None or b is None else b + extra * (b - a)
 
     first, second = coarse.averages, fine.averages

@@ -14,6 +14,7 @@ from ..chains import CHAIN_OPTIONS, Chains
 from ..errors import SolveError, located
 from ..mixing import PILOT_CHAINS, Mixing, require_one_class
 from ..options import Rule
+from ..policy import Formula
 from ..result import Result
 from ..run import Run
 from ..time_step import choose_step, has_step, with_step
@@ -73,7 +74,7 @@ def _answer(run: Run, kind: type[Equations], sweeps: Iterator[int]) -> Answer:
         h.gradients,
         equations.warnings,
         rests_on_bound(pilot, mixing.states),
-        (lambda states: pilot.call("policy", states)["actions"]) if run.facts["controls"] else None,
+        Formula(run, pilot.buffers) if run.facts["controls"] else None,
     )
 
 

@@ -100,7 +100,7 @@ def _until_precise(equations: Equations, chains: Chains, guess: np.ndarray) -> l
         windows.append(equations.window(chains, steps, guess))
         found = solution(equations, windows)
         wanted = min(most, 1.2 * found.steps * (found.relative_error(equations.whitening.rank) / _RELATIVE_ERROR) ** 2)
-        if len(windows) > 1 and not wanted > 1.25 * found.steps:
+        if len(windows) > 1 and (not wanted > 1.25 * found.steps or chains.run.watch.stopping()):
             return windows
         chains.run.tell("fitting", min(1.0, found.steps / max(wanted, 1)))
         guess, steps = found.unknowns, int(np.clip(wanted - found.steps, windows[0].steps, 3 * found.steps))

@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..chains import states_argument
+from ..chains import STATES, states_argument
 from ..features import Features, Whitening
+from ..model import Values
+from ..policy import Formula, Inexportable
+from ..queries import Query
 from ..result import Estimate
 from ..run import Run
 
@@ -45,12 +48,45 @@ def written_theta(h: ValueFunction, whitening: Whitening, errors: np.ndarray, wa
     return Estimate(convert @ h.theta, stderr)
 
 
-def for_callers(run: Run, name: str, function: OfStates) -> Callable[[Any], Any]:
+@dataclass(frozen=True)
+class WeightedSum:
+    functions: list[OfStates]
+    weights: list[float]
+    constant: float = 0.0
+
+    def __call__(self, states: np.ndarray) -> np.ndarray:
+        terms = (weight * function(states) for function, weight in zip(self.functions, self.weights, strict=True))
+        return np.asarray(sum(terms, self.constant))
+
+
+@dataclass(frozen=True)
+class ForCallers:
     """`function` on one point of shape (d,), or on a batch of shape (n, d), in the caller's kind of array."""
 
-    def call(x: Any) -> Any:
-        states, batch = states_argument(run, x, name)
-        values = function(states).T
-        return run.device.like(values if batch else values[0], x)
+    run: Run
+    name: str
+    function: OfStates
 
-    return call
+    def __call__(self, x: Any) -> Any:
+        states, batch = states_argument(self.run, x, self.name)
+        values = self.function(states).T
+        return self.run.device.like(values if batch else values[0], x)
+
+
+@dataclass(frozen=True)
+class ExtrapolatedPolicy(Inexportable):
+    """The limit of the policies for a time step and for half of it."""
+
+    coarse: Formula
+    fine: Formula
+    why_not = "it is extrapolated from two time steps, as the horizon has no step"
+
+    def __call__(self, t: float, x: Any) -> Any:
+        query = Query.of(self.fine.run, t, x)
+
+        def call(policy: Formula, name: str, given: Values) -> np.ndarray:
+            buffers = policy.buffers | given | {STATES: query.states}
+            return policy.run.call(name, buffers, {"paths": query.states.shape[1]})["actions"]
+
+        a, b = (call(each, "raw policy", {}) for each in (self.coarse, self.fine))
+        return query.answer(call(self.fine, "projected", {"raw actions": 2 * b - a}))

@@ -14,12 +14,14 @@ from ..errors import SolveError, SpecError
 from ..model import Values
 from ..options import COMMON, whole
 from ..result import Trajectories
+from ..run import Run
 from ..time_step import has_step, with_step
 from .equations import discount_factor
 
 
 def simulate(
-    source: Chains,
+    solved: Run,
+    buffers: Values,
     paths: int = 1000,
     params: Mapping[str, Any] | None = None,
     seed: int | None = None,
@@ -28,12 +30,12 @@ def simulate(
     """Fresh paths from the start. Their cost is the discounted total, or with no discount the average over time."""
     try:
         paths, steps = COMMON["paths"](paths), whole(1, 10**9)(steps)
-        seed = source.run.seed if seed is None else COMMON["seed"](seed)
+        seed = solved.seed if seed is None else COMMON["seed"](seed)
     except ValueError as wanted:
         raise SpecError(f"paths, seed and steps must be whole numbers; one of them is not {wanted}") from None
-    run = source.run.with_params(params)
-    run = replace(run if has_step(run) else with_step(run, source.run.dt), options={"seed": seed})
-    chains, facts, alpha = Chains(run, buffers=source.buffers).started(paths), run.facts, discount_factor(run)
+    run = solved.with_params(params)
+    run = replace(run if has_step(run) else with_step(run, solved.dt), options={"seed": seed})
+    chains, facts, alpha = Chains(run, buffers=buffers).started(paths), run.facts, discount_factor(run)
     generator, states, actions, cost = chains.generator(), [chains.states], [], np.zeros(paths)
     for step in range(steps):
         cost += alpha**step * chains.call("cost", states[-1])["cost"]
