@@ -16,8 +16,8 @@ import ctlc
 EPISODES, REPLICAS, STEPS, DT, SIGMA = 4096, 32, 75, 0.02, 0.5
 TRUTH = np.concatenate([[[1, 0.5, 0], [0, 1, 0.5], [0.2, 0, 1]], np.eye(3)], axis=1)
 COST = DT * np.diag([0.1] * 3 + [1.0] * 3)
-# Episodes run side by side in chunks of this many, and whether sums of products are unrolled or left to einsum.
-VARIANTS = [(8, True), (16, True), (16, False)]
+# The episodes that run side by side, whether sums of products are unrolled or left to einsum, and the generator.
+VARIANTS = [(n, True, "threefry2x32") for n in (1, 2, 4, 8)] + [(4, False, "threefry2x32"), (4, True, "rbg")]
 
 
 def times(a, b):
@@ -76,7 +76,7 @@ def products(tape, weights, unrolled):
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def pege(key, chunk, unrolled):
-    """The mean regret after the last episode."""
+    """The means of the expected and of the pathwise regret after the last episode."""
     cycles = int(np.searchsorted(np.cumsum(np.arange(1, EPISODES)), EPISODES)) + 1
     best = plan(jnp.asarray(TRUTH)[..., None])[2]
 
@@ -104,15 +104,19 @@ def pege(key, chunk, unrolled):
     return regret.mean(), spent.mean() - EPISODES * best[0]
 
 
+def rival(chunk, unrolled, generator):
+    return jax.block_until_ready(pege(jax.random.key(0, impl=generator), chunk, unrolled))
+
+
 def main(arguments):
     precision = "float32" if "--float32" in arguments else "float64"
     jax.config.update("jax_enable_x64", precision == "float64")
-    solver, key = ctlc.compile(SPECS / "three_states.ctl"), jax.random.key(0)
+    solver = ctlc.compile(SPECS / "three_states.ctl")
     ours = best_time(lambda: solver.solve(precision=precision))
-    theirs = [best_time(lambda v=v: jax.block_until_ready(pege(key, *v)), 2) for v in VARIANTS]
+    theirs = [best_time(functools.partial(rival, *v), 2) for v in VARIANTS]
     report("three_states", precision, ours, min(theirs))
     regret = solver.solve(precision=precision).regret
-    print(f"regret: ctlc {regret.mean[-1]:.1f} ± {regret.stderr[-1]:.1f}, JAX {pege(key, *VARIANTS[0])[0]:.1f}")
+    print(f"regret: ctlc {regret.mean[-1]:.1f} ± {regret.stderr[-1]:.1f}, JAX {rival(*VARIANTS[0])[0]:.1f}")
     print("JAX variants:", ", ".join(f"{v}: {time * 1e3:.0f} ms" for v, time in zip(VARIANTS, theirs, strict=True)))
 
 

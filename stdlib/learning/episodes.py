@@ -8,7 +8,7 @@ from typing import Protocol
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, elementwise, read, scalar
 from ctlc.compiler.graph import ZERO, Buffer, Node, integer
-from ctlc.compiler.operations import add, apply, mul, real, total, where
+from ctlc.compiler.operations import add, apply, mul, real, sub, total, where
 from ctlc.compiler.problem import STEP, Draw
 from ctlc.compiler.program import Effect, Function, Kernel, put
 from ctlc.stdlib.closed_loop import STEPS
@@ -19,6 +19,7 @@ from ctlc.stdlib.policies import split
 from ctlc.stdlib.rollout import COST
 
 _DITHER_STREAM = 2**30
+_EXPLORES = integer("explores")
 
 
 class Planner(Protocol):
@@ -39,9 +40,9 @@ def _dither(system: System) -> Draw:
     return Draw(local("dither draws", system.p), "normal")
 
 
-def _explore(kernel: Kernel, system: System, test: Node, step: Node | None) -> None:
-    """Replaces the greedy action where `test` holds. Launches in which nothing explores skip this."""
-    with kernel.when("explores"):
+def _explore(kernel: Kernel, system: System, test: Node, step: Node | None, any_path: Node = _EXPLORES) -> None:
+    """Replaces the greedy action where `test` holds. It is skipped if the integer `any_path` is 0 and not 1."""
+    with kernel.loop(integer("exploring once"), any_path):
         if step is not None:
             kernel.sample(_dither(system), _DITHER_STREAM, step)
         action = exploring(system, table("policy dither", (system.p,)), read(_dither(system).buffer))
@@ -65,7 +66,10 @@ def _moves(system: System, form: Callable[[Array], Array] = lambda array: array)
 
 
 def episodes_kernel(system: System, planner: Planner, regression: Regression) -> Kernel:
-    """A path runs "repeats" episodes of one replica. Its input "episodes used" says how many of them count."""
+    """A path runs "repeats" episodes of one replica. Its input "episodes used" says how many of them count.
+
+    In the first "calm repeats" no path explores, so no dither is drawn.
+    """
     kernel, repeat = (
         Kernel("episodes", "Runs episodes in the true system, and adds up their statistics."),
         integer("repeat"),
@@ -92,7 +96,12 @@ def episodes_kernel(system: System, planner: Planner, regression: Regression) ->
             step = add(mul(repeat, STEPS), STEP)
             _draw(kernel, system, step)
             planner.act(kernel, prepared=True)
-            _explore(kernel, system, apply("lt", 0, graph.load(local("is exploring", "repeats"), [repeat])), step)
+            since, own_turn = (
+                sub(repeat, integer("calm repeats")),
+                graph.load(local("is exploring", "repeats"), [repeat]),
+            )
+            any_path = apply("floordiv", add(since, integer("repeats")), integer("repeats"))
+            _explore(kernel, system, apply("lt", 0, own_turn), add(mul(since, STEPS), STEP), any_path)
             kernel.do(_moves(system), *(put(own[n], elementwise(add, held(n), terms[n])) for n in terms))
         counts = apply("lt", real(repeat), graph.load(local("episodes used")))
         kernel.do(

@@ -21,7 +21,7 @@ from .posterior import Posterior, unknown_values
 _EPISODES, _REPLICAS, _LAG = 1024, 32, 1 / 32
 _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 _JUDGES = 128  # paths a replica that price a policy whose cost is not exact
-_BUSY_PATHS, _MOST_REPEATS, _MOST_EPISODES_AT_ONCE = 256, 6, 1 << 17
+_BUSY_PATHS, _MOST_REPEATS, _MOST_EPISODES_AT_ONCE = 256, 12, 1 << 17
 
 
 def solve(run: Run) -> Result:
@@ -81,10 +81,15 @@ class _World:
         flags[:count] = exploring
         used = np.repeat(-(-(count - np.arange(slots)) // slots), replicas)
         paths = Paths(slots * replicas, run.seed, next(self._sweeps))
-        world = plans.rollouts(run, paths.count, explores=bool(exploring.any()))
+        world = plans.rollouts(run, paths.count)
+        calm = int(exploring.any(axis=1).argmax()) // slots if exploring.any() else repeats
         inputs = world.buffers | {"is exploring": flags.reshape(repeats, -1), "episodes used": used}
         outputs = run.launch(
-            "episodes", precision, paths, run.upload(inputs, precision), world.integers(repeats=repeats)
+            "episodes",
+            precision,
+            paths,
+            run.upload(inputs, precision),
+            world.integers(repeats=repeats) | {"calm repeats": calm},
         )
         costs = run.device.to_numpy(outputs["episode costs"]).reshape(-1, replicas)[:count]
         if not np.isfinite(costs).all():

@@ -36,7 +36,7 @@ class Plans:
 
     def finite(self) -> np.ndarray:
         tables = [table for name, table in self.tables.items() if name != "policy dither"]
-        return np.all([np.isfinite(table.reshape(-1, self.replicas).sum(axis=0)) for table in tables], axis=0)
+        return np.all([np.isfinite(np.einsum("ir->r", table.reshape(-1, self.replicas))) for table in tables], axis=0)
 
     def mended(self, good: np.ndarray, others: Plans) -> Plans:
         """These plans where they are good, and the others elsewhere."""

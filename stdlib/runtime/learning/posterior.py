@@ -45,7 +45,7 @@ def believing(run: Run, estimate: np.ndarray) -> Run:
 class Posterior:
     """The unknowns are prior mean + root @ u, where u starts as a standard normal, so a prior may be singular.
 
-    The log likelihood is score . e - e' information e / 2, where e is the distance from the prior mean.
+    The log likelihood is score . u - u' information u / 2.
     """
 
     def __init__(self, run: Run, replicas: int) -> None:
@@ -58,36 +58,44 @@ class Posterior:
         rows, unknowns, features = np.array(run.facts["regressors"], int).reshape(-1, 3).T
         self._weights = found["whitening"].T @ found["whitening"]
         self._rows, self._features = rows, features
+        self._pair_weights = self._weights[rows[:, None], rows]
+        self._pairs = features[:, None] * (features.max(initial=0) + 1) + features  # places in a flat Gram matrix
         self._placing = found["factors"][:, None] * (unknowns[:, None] == np.arange(size))
+        self._loading = self._placing @ self._root
         self.information, self.score = np.zeros((replicas, size, size)), np.zeros((replicas, size))
 
     def add(self, gram: np.ndarray, cross: np.ndarray, reference: np.ndarray) -> None:
         """Takes each replica's sums of features times features, and times the surprises of the unknowns `reference`."""
-        rows, features = self._rows, self._features
-        pairs = gram[:, features[:, None], features] * self._weights[rows[:, None], rows]
-        information = self._placing.T @ pairs @ self._placing
-        score = (cross @ self._weights)[:, features, rows] @ self._placing + information @ (reference - self.prior_mean)
+        pairs = gram.reshape(len(gram), -1).take(self._pairs, axis=1)
+        pairs *= self._pair_weights
+        information = self._loading.T @ (pairs @ self._loading)
+        offset = pairs @ (self._placing @ (reference - self.prior_mean))
+        score = ((cross @ self._weights)[:, self._features, self._rows] + offset) @ self._loading
         if not (np.isfinite(information).all() and np.isfinite(score).all()):
             message = "the regressors of this unknown are too large, or undefined, in some episode"
             raise SolveError(located(self._declared[0][2], message, "check the drift at the states that occur"))
         self.information, self.score = self.information + information, self.score + score
 
-    def _precision(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of u, scaled to a unit diagonal, and that scale. A nudge keeps it definite if data swamp the prior."""
-        precision = self._root.T @ self.information @ self._root + np.eye(len(self._root))
-        scale = 1 / np.sqrt(np.diagonal(precision, axis1=1, axis2=2))[..., None]
-        return precision * scale * scale.mT + 1e-15 * len(self._root) * np.eye(len(self._root)), scale
+    def _precision(self) -> np.ndarray:
+        """Of u. A nudge keeps it definite if data swamp the prior."""
+        precision = self.information.copy()
+        diagonal = np.einsum("rii->ri", precision)
+        diagonal += 1 + 1e-15 * len(self._root) * diagonal
+        return precision
 
     def mean(self) -> np.ndarray:
-        precision, scale = self._precision()
-        shift = scale * np.linalg.solve(precision, scale * (self.score @ self._root)[..., None])
-        return self.prior_mean + shift[..., 0] @ self._root.T
+        return self.prior_mean + np.linalg.solve(self._precision(), self.score[..., None])[..., 0] @ self._root.T
 
     def _factor(self) -> np.ndarray:
         """F, where F F' is the covariance of u."""
-        precision, scale = self._precision()
-        curvatures, axes = np.linalg.eigh(precision)
-        return scale * (axes / np.sqrt(curvatures.clip(1e-16))[:, None, :] @ axes.mT)
+        precision = self._precision()
+        scale = 1 / np.sqrt(np.diagonal(precision, axis1=1, axis2=2))[..., None]
+        scaled = precision * scale * scale.mT
+        try:
+            return scale * np.linalg.inv(np.linalg.cholesky(scaled)).mT
+        except np.linalg.LinAlgError:  # rounding has outweighed the nudge
+            curvatures, axes = np.linalg.eigh(scaled)
+            return scale * axes / np.sqrt(curvatures.clip(1e-16))[:, None, :]
 
     def covariance(self) -> np.ndarray:
         factor = self._root @ self._factor()
@@ -98,8 +106,8 @@ class Posterior:
 
     def unidentified(self, source: str) -> list[str]:
         """Warnings that name the entries about which even the best informed replica has learned nothing."""
-        replica = np.trace(self._factor() ** 2, axis1=1, axis2=2).argmin()
-        factor, prior = self._factor()[replica], np.square(self._root).sum(axis=1).clip(1e-300)
+        factor = min(self._factor(), key=lambda each: np.square(each).sum())
+        prior = np.square(self._root).sum(axis=1).clip(1e-300)
         variances, axes = np.linalg.eigh(factor @ factor.T)
         left = np.square(self._root @ axes[:, variances > _UNMOVED]).sum(axis=1)
         blind = left > 0.5 * np.square(self._root @ factor).sum(axis=1).clip(1e-6 * prior)
