@@ -1,6 +1,7 @@
 """A compiler for stochastic control problems."""
 
 from ctlc.api import compile, load_result
+from ctlc.explain import explain
 from ctlc.stdlib.runtime.errors import SolveError, SpecError
 from ctlc.stdlib.runtime.result import Estimate, Result, Trajectories
 from ctlc.stdlib.runtime.run import Progress
@@ -16,5 +17,6 @@ __all__ = [
     "SpecError",
     "Trajectories",
     "compile",
+    "explain",
     "load_result",
 ]

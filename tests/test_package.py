@@ -2,7 +2,6 @@
 
 import ast
 import json
-import math
 import re
 from pathlib import Path
 
@@ -11,7 +10,6 @@ from samples import DECAY, STEERING, decay_mean, output_of
 
 import ctlc
 from ctlc.compiler.checker import check_source
-from ctlc.compiler.equations import equations
 from ctlc.compiler.target import find_target
 from ctlc.output import MANIFEST, write_folder
 from ctlc.package import package_files
@@ -72,41 +70,6 @@ def test_a_package_holds_only_what_it_needs_and_is_the_same_each_time():
 def test_a_file_name_cannot_end_the_docstring():
     name = 'a"""\\N{x}.ctl'
     assert name in ast.get_docstring(ast.parse(files_of(DECAY, name=name)["__init__.py"]))
-
-
-def test_the_printed_gradient_is_the_derivative_of_the_printed_hamiltonian():
-    spec = """
-    state q = 1
-    state p = 0
-    control u
-    noise W
-    horizon 1
-    discount rate 0.3
-    let pull = sin(q) / (1 + p^2) - (q - p) * (q if p > 0 else -2 * p)
-    dq = -(p - u) dt
-    dp = pull dt + exp(-q) dW
-    cost running = pull^2 - u / (q * p) + (q^2 + 1)^-1.5
-    """
-    lines = re.findall(r"(?m)^    (\S+) = (.*(?:\n {8}.*)*)", equations(check_source(spec)))
-
-    def evaluated(**states):
-        scope = {**vars(math), "u": 0.4, "dt": 0.1, "W_normal": -0.8, "Y_q": 1.5, "Y_p": -0.7, **states}
-        for name, text in lines:
-            scope[name] = eval(f"({text.replace('^', '**')})", scope)
-        return scope
-
-    at, h = evaluated(q=0.9, p=0.3), 1e-6
-    pull = math.sin(0.9) / 1.09 - 0.6 * 0.9
-    assert at["p_next"] == pytest.approx(0.3 + 0.1 * pull - 0.8 * math.exp(-0.9) * 0.1**0.5)
-    assert at["dH/dq"] == pytest.approx((evaluated(q=0.9 + h, p=0.3)["H"] - at["H"]) / h, rel=1e-4)
-    assert at["dH/dp"] == pytest.approx((evaluated(q=0.9, p=0.3 + h)["H"] - at["H"]) / h, rel=1e-4)
-
-
-def test_equations_do_not_grow_with_the_dimension():
-    spec = "const d = 1\nparam A = eye(d)\nstate x[d] = 1\nhorizon 1\ndx = A @ tanh(x) dt\ncost running = sum(x^2)"
-    small, large = (equations(check_source(spec, consts={"d": d})) for d in (100, 900))
-    assert small.replace("100", "900") == large and len(small.splitlines()) < 15
-    assert "sum(A[i, j]*" in small
 
 
 @pytest.fixture

@@ -1,0 +1,65 @@
+"""Takes the guards against rounding and bad indices out of a graph, because they would hide its sense."""
+
+from __future__ import annotations
+
+import math
+
+from ctlc.compiler import graph
+from ctlc.compiler.arrays import Array
+from ctlc.compiler.checker.clock import _SLACK
+from ctlc.compiler.graph import ONE, Level, Node, walk
+from ctlc.compiler.indexing import rebuild
+from ctlc.compiler.operations import apply
+from ctlc.compiler.problem import Problem
+
+_HALF, _LOWEST, _HIGHEST = map(graph.const, (0.5, -math.inf, math.inf))
+_TIME_FACTORS = {graph.const(1 - _SLACK), graph.const(1 + _SLACK)}
+
+
+class Plain:
+    def __init__(self, problem: Problem) -> None:
+        self.labels = dict(problem.labels)
+        steps = problem.steps
+        rounded = steps and steps.op == "floor" and steps.args[0].op == "add" and _HALF in steps.args[0].args
+        self._written = {steps: next(a for a in steps.args[0].args if a is not _HALF)} if steps and rounded else {}
+
+    def __call__(self, array: Array) -> Array:
+        nodes = walk(array.nodes)
+        forms = dict.fromkeys(_TIME_FACTORS, ONE) if set(nodes) >= _TIME_FACTORS else {}
+        written = dict(self._written)
+        for node in nodes:
+            if value := _written_index(node):
+                written[node], forms[node.args[0]] = value, graph.truth(True)
+        for node in nodes:
+            if node in written:
+                forms[node] = forms[written[node]]
+            elif node not in forms:
+                forms[node] = _unguarded(rebuild(node, [forms[arg] for arg in node.args]))
+            if node in self.labels:
+                self.labels.setdefault(forms[node], self.labels[node])
+        return array.map(forms.__getitem__)
+
+
+def _written_index(node: Node) -> Node | None:
+    """The value that `indexing.as_index` was given."""
+    if node.op != "where" or node.args[0].op != "eq" or node.args[1].op != "floor":
+        return None
+    inside, wrapped = node.args[0].args
+    counts_back = wrapped.op == "where" and wrapped.args[0] is apply("lt", wrapped.args[2], 0)
+    return wrapped.args[2] if counts_back and inside is node.args[1] else None
+
+
+def _unguarded(node: Node) -> Node:
+    """What is left of an operation of `Clock` once both its sides are at the same time, or of a test for infinity."""
+    if node.op == "lt" and node.level > Level.FIXED and (node.args[0] is _LOWEST or node.args[1] is _HIGHEST):
+        return graph.truth(True)
+    if node.op in ("and", "or"):
+        first, second = node.args
+        if node.op == "and" and first.op == second.op == "le" and first.args == second.args[::-1]:
+            return apply("eq", *first.args)
+        return first if first is second else node
+    if node.op == "where" and node.args[1].op == "floor":
+        value, floor = node.args[2], node.args[1]
+        ceiling = apply("neg", apply("floor", apply("neg", value)))
+        return value if node.args[0] is apply("le", ceiling, floor) and floor.args[0] is value else node
+    return node
