@@ -86,10 +86,30 @@ class State:
     initial: Array  # in params, learn values and `Problem.start_draws`
     next: Array  # the value after one step, already within its bounds
     span: Span  # of its `dx` or `next` line
-    # As written, before any bounds. None for a `next` line, and for a `dx` line that reads a noise with a law, or the
-    # differential of a state that has bounds or no motion.
+    # As written, before any bounds. None for a `next` line, and for a `dx` line that reads jumps, a noise with a law,
+    # or the differential of a state that has bounds or no motion.
     motion: Motion | None = None
     domain: Domain | None = None  # a box
+    shock: Array | None = None  # of any `dx` line: the part of Brownian motions, as in a `Motion`, bounds aside
+
+
+@dataclass(frozen=True)
+class Jumps:
+    """A compound Poisson process. The states' `next` hold the nodes of `increment`, its change over a step."""
+
+    increment: Array
+    clock: Buffer  # the uniform draws that decide the number of jumps; at 1 there are none
+    draws: tuple[Draw, ...]  # those and the sizes', all among the step's draws
+    span: Span
+
+
+@dataclass(frozen=True)
+class Stop:
+    """All `stop when` lines, joined by `or`."""
+
+    test: Node  # a bool, in params, time, states and what is trained
+    lot: Node | None  # a uniform start draw, for crossings between grid points; None if no noise can cause one
+    span: Span
 
 
 @dataclass(frozen=True)
@@ -259,15 +279,18 @@ class Problem:
     distances: list[Distance] = field(default_factory=list)
     timed_costs: list[TimedCost] = field(default_factory=list)
     constraints: list[Constraint] = field(default_factory=list)
+    stop: Stop | None = None
+    jumps: list[Jumps] = field(default_factory=list)
     basis: Basis | None = None
     observations: list[Observation] = field(default_factory=list)
     unknowns: list[Unknown] = field(default_factory=list)
     exploration: dict[Buffer, Array] = field(default_factory=dict)  # by control; it may read the step's draws
     # What an algorithm must not ignore, with the first place of each: "E(...)", "energy_distance", "mmd", "cost at",
-    # "avg over controls", "constraint".
+    # "avg over controls", "constraint", "stop when", "jumps".
     features: dict[str, Span] = field(default_factory=dict)
     start_draws: list[Draw] = field(default_factory=list)
     step_draws: list[Draw] = field(default_factory=list)
+    brownian_draws: list[Draw] = field(default_factory=list)  # those of the step that belong to Brownian motions
     reports: dict[str, Array] = field(default_factory=dict)
     report_spans: dict[str, Span] = field(default_factory=dict)
     solves: list[Solve] = field(default_factory=list)

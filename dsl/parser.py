@@ -206,9 +206,8 @@ class _Builder(Transformer):
     def constraint(self, word: Token, when: Token, test: Expression) -> Statement:
         return syntax.Constraint(_between(word, when), when.value, test)
 
-    def unsupported(self, *parts: Token | Expression) -> Statement:
-        words = [part for part in parts if isinstance(part, Token)]
-        return syntax.Unsupported(_between(words[0], words[-1]), " ".join(word.value for word in words))
+    def stop(self, word: Token, when: Token, test: Expression) -> Statement:
+        return syntax.Stop(_between(word, when), test)
 
     def variable(self, name: Name, _: Token | None, sizes: Any, __: Token | None) -> Variable:
         return name, sizes

@@ -135,6 +135,11 @@ class Declaration(Statement):
     domain: Expression | None = None
     correlation: Expression | None = None
 
+    @property
+    def is_process(self) -> bool:
+        """Whether it is a noise with a differential: a Brownian motion, or jumps."""
+        return self.kind == "noise" and (not self.law or (isinstance(self.law, Call) and self.law.function == "jumps"))
+
 
 @dataclass(frozen=True, eq=False)
 class Function(Statement):
@@ -213,10 +218,8 @@ class Solve(Statement):
 
 
 @dataclass(frozen=True, eq=False)
-class Unsupported(Statement):
-    """A statement of the language that has no meaning in the compiler yet."""
-
-    words: str
+class Stop(Statement):
+    test: Expression
 
 
 def free_names(root: Expression, bound: frozenset[str] = frozenset()) -> Iterator[Name | Call]:

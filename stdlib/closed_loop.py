@@ -10,9 +10,12 @@ from ctlc.compiler.graph import Buffer, Level, Node, integer
 from ctlc.compiler.indexing import rewrite
 from ctlc.compiler.operations import FUNCTIONS, add, apply, mul, real, sub, where
 from ctlc.compiler.problem import DT, STEP, Problem
+from ctlc.stdlib import law
 from ctlc.stdlib.law import Mean, dated_cost, means
 from ctlc.stdlib.policies import Network, project
+from ctlc.stdlib.stopping import ALIVE, Stopping
 
+FEATURES = (*law.FEATURES, "jumps", "stop when")  # what a closed loop gets right
 STEPS = integer("steps")
 KNOT = apply("floordiv", mul(STEP, integer("knots")), STEPS)
 
@@ -21,7 +24,8 @@ class ClosedLoop:
     """Costs are discounted and to be minimised: a reward has its sign changed.
 
     The run-time integer "mirror", 1 or -1, is the sign of all normal draws. With `baseline`, the run-time
-    integer "baseline" can replace each policy by the feasible action nearest zero.
+    integer "baseline" can replace each policy by the feasible action nearest zero. Where paths stop, `initial` and
+    `next` hold one state more than the problem, and `running` includes what the paths that stop pay.
     """
 
     def __init__(self, problem: Problem, baseline: bool = False) -> None:
@@ -49,11 +53,18 @@ class ClosedLoop:
         for buffer, action in self.actions.items():
             self.labels |= {node: buffer.name for node in action.nodes if node.op != "const"}
         self.initial = {state.buffer: self.closed(state.initial) for state in problem.states}
-        self.next = {state.buffer: self.closed(state.next) for state in problem.states}
+        following = {state.buffer: state.next for state in problem.states}
+        running, length, dated = problem.running, graph.load(DT), dated_cost(problem)
+        terminal = add(problem.terminal, dated)
+        self.stopping = stopping = Stopping(problem) if problem.stop else None
+        if stopping:
+            self.initial[ALIVE], following, running, length = scalar(1), stopping.next, stopping.cost, graph.ONE
+            dated, terminal = (stopping.of_living(scalar(cost)).node for cost in (dated, terminal))
+        self.next = {buffer: self.closed(value) for buffer, value in following.items()}
         weight = mul(-1 if problem.maximise else 1, apply("exp", mul(apply("log", problem.discount), real(STEP))))
-        self.running = self.closed(scalar(mul(mul(weight, graph.load(DT)), problem.running))).node
-        self.dated = self.closed(scalar(mul(weight, dated_cost(problem)))).node  # charged only where `law.DUE`
-        self.terminal = self.at_horizon(scalar(mul(weight, add(problem.terminal, dated_cost(problem))))).node
+        self.running = self.closed(scalar(mul(mul(weight, length), running))).node
+        self.dated = self.closed(scalar(mul(weight, dated))).node  # charged only where `law.DUE`
+        self.terminal = self.at_horizon(scalar(mul(weight, terminal))).node
 
     def closed(self, array: Array) -> Array:
         """An expression of the problem, with policies for controls and this knot's particles for weights."""

@@ -13,8 +13,9 @@ from ctlc.compiler.operations import add, apply, mul, total
 from ctlc.compiler.problem import STEP, Problem
 from ctlc.compiler.program import LIVE, Effect, Function, Kernel, put
 from ctlc.stdlib.closed_loop import STEPS, ClosedLoop, work
+from ctlc.stdlib.halving import PairedNoise, can_halve
 from ctlc.stdlib.law import DUE, law_facts, law_functions
-from ctlc.stdlib.policies import split, state_vector
+from ctlc.stdlib.policies import Network, split, state_vector
 
 COST = Buffer("cost so far", (), Level.PATH)
 
@@ -76,8 +77,40 @@ class _Measurements:
                 self._kernel.do(effects)
 
 
-def forward_kernel(loop: ClosedLoop, totals: Mapping[str, tuple[Node, Node]] | None = None) -> Kernel:
-    """Each of `totals` is a number of one step and one of the horizon. Their sum over a path is an output."""
+class _Reports:
+    """A path that stops is reported where it stopped, so its share is added up along the way."""
+
+    def __init__(self, kernel: Kernel, loop: ClosedLoop) -> None:
+        self._loop = loop
+        self._values = {f"report {name}": value for name, value in loop.problem.reports.items()}
+        self._sums = {name: Buffer(f"{name} so far", value.shape, Level.PATH) for name, value in self._values.items()}
+        if loop.stopping:
+            kernel.do(*(put(buffer, read(buffer).map(lambda _: ZERO)) for buffer in self._sums.values()))
+
+    def each_step(self) -> list[Effect]:
+        loop, effects = self._loop, []
+        for name, buffer in self._sums.items():
+            if loop.stopping:
+                share = loop.closed(loop.stopping.of_stopped(self._values[name]))
+                effects += put(buffer, arrays.elementwise(add, read(buffer), share))
+        return effects
+
+    def at_horizon(self) -> dict[str, arrays.Array]:
+        loop, found = self._loop, {}
+        for name, value in self._values.items():
+            if loop.stopping:
+                value = arrays.elementwise(add, read(self._sums[name]), loop.stopping.of_living(value))
+            found[name] = loop.at_horizon(value)
+        return found
+
+
+def forward_kernel(
+    loop: ClosedLoop, totals: Mapping[str, tuple[Node, Node]] | None = None, halving: bool = False
+) -> Kernel:
+    """Each of `totals` is a number of one step and one of the horizon. Their sum over a path is an output.
+
+    With `halving`, the kernel can serve `runtime/step_bias.py`.
+    """
     totals = totals or {}
     problem, states = loop.problem, state_vector(loop.problem)
     kernel = Kernel("forward", "Runs paths to the horizon, and records them if `record` is 1.")
@@ -90,7 +123,14 @@ def forward_kernel(loop: ClosedLoop, totals: Mapping[str, tuple[Node, Node]] | N
     counts = {name: Buffer(f"{name} so far", (), Level.PATH) for name in totals}
     kernel.do(*(put(count, ZERO) for count in counts.values()))
     measurements = _Measurements(kernel, loop)
+    reports = _Reports(kernel, loop)
+    pairs = PairedNoise(problem, loop.closed) if halving and can_halve(problem) and problem.step_draws else None
+    if pairs:
+        pairs.start(kernel)
     with time_loop(kernel, loop) as each_step:
+        if pairs:
+            pairs.draw(kernel)
+        each_step += reports.each_step()
         each_step += measurements.totals("step")
         measurements.sample(at_end=False)
         if dated := measurements.totals("date"):
@@ -108,21 +148,34 @@ def forward_kernel(loop: ClosedLoop, totals: Mapping[str, tuple[Node, Node]] | N
     results = {
         "path cost": scalar(add(graph.load(COST), loop.terminal)),
         "state size": scalar(total(sizes)),
-        **{f"report {name}": loop.at_horizon(report) for name, report in problem.reports.items()},
+        **reports.at_horizon(),
         **{name: scalar(add(graph.load(counts[name]), last)) for name, (_, last) in totals.items()},
     }
     kernel.do(*(put(kernel.output(name, array.shape), array) for name, array in results.items()))
     kernel.labels = loop.labels
-    return kernel
+    return pairs.applied(kernel) if pairs else kernel
 
 
 def rollout_functions(loop: ClosedLoop) -> list[Function]:
-    return [*([_policy_function(loop)] if loop.actions else []), *law_functions(loop.problem)]
+    of_policy = [*([_policy_function(loop)] if loop.actions else []), *([_radii(loop.network)] if loop.network else [])]
+    return [*of_policy, *law_functions(loop.problem)]
+
+
+def _radii(network: Network) -> Function:
+    radii = []
+    for control in network.controls:
+        radius = control.domain and control.domain.radius
+        fixed = radius if radius and radius.node.level <= Level.FIXED else scalar(0)
+        radii.append(arrays.broadcast(fixed, control.buffer.shape))
+    return Function(
+        "radii", "For each output of the network, its fixed ball's radius.", {"radii": arrays.flatten(radii)}
+    )
 
 
 def _policy_function(loop: ClosedLoop) -> Function:
     vector = read(Buffer("all states", (state_vector(loop.problem).size,), Level.PATH))
-    actions = arrays.substitute(arrays.flatten(loop.actions.values()), split(vector, list(loop.next)))
+    states = split(vector, [state.buffer for state in loop.problem.states])
+    actions = arrays.substitute(arrays.flatten(loop.actions.values()), states)
     return Function("policy", "All actions at one step, from all states.", {"actions": actions}, per_path=True)
 
 
@@ -141,6 +194,8 @@ def rollout_facts(loop: ClosedLoop) -> dict[str, Any]:
         "random": bool(draws or problem.distances),
         "law": law_facts(problem, loop.means),
         "mirrors": any(draw.law == "normal" for draw in draws),
+        "halves": can_halve(problem),
+        "jumps": bool(problem.jumps),
         "work": operations,
     }
 

@@ -12,6 +12,7 @@ from ctlc.compiler.operations import apply, total, where
 from ctlc.dsl.errors import Span
 from ctlc.stdlib.adjoint import steered_states
 from ctlc.stdlib.closed_loop import ClosedLoop
+from ctlc.stdlib.stopping import ALIVE
 
 _SWITCHES = ("lt", "le", "floor", "floordiv", "mod")
 _MOST_WATCHED = 16  # beyond this, the switches of one line are watched together
@@ -51,7 +52,7 @@ class Suspects:
         for node in dict.fromkeys(running + terminal):
             key = node if len(running) + len(terminal) <= _MOST_WATCHED else self._span(node).line
             groups.setdefault(key, []).append(node)
-        return [
+        found = [
             Switch(
                 loop.closed(scalar(total(_count(node) for node in nodes if node in running))).node,
                 loop.at_horizon(scalar(total(_count(node) for node in nodes if node in terminal))).node,
@@ -60,6 +61,18 @@ class Suspects:
             )
             for nodes in groups.values()
         ]
+        return [*self._stop(), *found]
+
+    def _stop(self) -> list[Switch]:
+        """The step at which a path stops for certain. Its cost jumps with that unless noise blurs the boundary."""
+        loop, stop = self._loop, self._loop.problem.stop
+        if not (loop.stopping and stop and ALIVE in steered_states(loop)):
+            return []
+        steps, test = (
+            loop.closed(scalar(_count(loop.stopping.goes_on))).node,
+            loop.closed(scalar(_count(stop.test))).node,
+        )
+        return [Switch(steps, graph.ZERO, stop.span, test.level < Level.PATH)]
 
     def _find(self, roots: list[Node], ops: tuple[str, ...]) -> list[Node]:
         return [node for node in walk(roots) if node.op in ops and node.kind != "int" and node in self._active]

@@ -8,14 +8,10 @@ from typing import TYPE_CHECKING
 from ctlc.compiler.arrays import Array
 from ctlc.compiler.checker.context import Context
 from ctlc.dsl import syntax
-from ctlc.dsl.errors import Span, suggestion
+from ctlc.dsl.errors import suggestion
 
 if TYPE_CHECKING:
     from ctlc.compiler.checker.expressions import Evaluator, Scope
-
-
-def unsupported(span: Span, what: str) -> Exception:
-    return span.error(f"{what} is not supported yet", "docs/language.md lists what this version can compile")
 
 
 class Arguments:

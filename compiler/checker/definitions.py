@@ -93,7 +93,7 @@ class Definitions:
                 f"the differential {differential} cannot be used here",
                 "write it in a dx line itself",
             )
-            if each.kind == "noise" and each.law:
+            if each.kind == "noise" and not each.is_process:
                 misuses[differential] = (
                     f"the noise {name} has no differential",
                     f"it is a fresh draw each step: use {name}",
@@ -102,7 +102,7 @@ class Definitions:
                 hint = f"use {differential} in a dx line; for its value, add a state B with dB = {differential}"
                 if name.startswith("d") and name[1:].isidentifier():
                     hint = f"declare it as `noise {name[1:]}`, whose differential is {name}"
-                misuses[name] = (f"the Brownian motion {name} is not a value", hint)
+                misuses[name] = (f"the {'jump process' if each.law else 'Brownian motion'} {name} is not a value", hint)
 
     def _check_function(self, function: syntax.Function) -> None:
         """Finds misspelt names even in a function that is never called."""
@@ -160,7 +160,7 @@ class Definitions:
             values[name] = arrays.read(
                 self._buffer(declaration, shape, Level.SHARED if kind == "learn" else Level.PATH)
             )
-        elif declaration.law:
+        elif declaration.law and not declaration.is_process:
             law = distributions.law(self.evaluator, declaration.law)
             values[name] = self.sample(law, shape, declaration.law.span, ("noise", name), self.step_draws)
             admit(self.evaluator, values[name], declaration.law, Use("the law of a noise", OF_STEP))

@@ -9,11 +9,12 @@ from ctlc.compiler import arrays, indexing
 from ctlc.compiler.arrays import Array
 from ctlc.compiler.checker import linear_algebra, shapes
 from ctlc.compiler.checker.definitions import Definitions
+from ctlc.compiler.checker.jumps import jumps
 from ctlc.compiler.checker.linearity import Linearity
 from ctlc.compiler.checker.usage import Use, value_for
 from ctlc.compiler.graph import ONE, ZERO, Buffer, Level, Node, buffers_read, load
 from ctlc.compiler.operations import apply, mul, real, where
-from ctlc.compiler.problem import DT, Motion
+from ctlc.compiler.problem import DT, Draw, Jumps, Motion
 from ctlc.dsl import syntax
 
 
@@ -22,10 +23,10 @@ class Differentials:
 
     def __init__(self, definitions: Definitions, continuous: bool) -> None:
         self._evaluator, self._context = definitions.evaluator, definitions.context
-        brownian = {name: each for name, each in definitions.of_kind("noise").items() if not each.law}
+        processes = {name: each for name, each in definitions.of_kind("noise").items() if each.is_process}
         self._stand_ins = {
             f"d{name}": Buffer(f"d {name}", definitions.buffers[name].shape, Level.PATH)
-            for name in [*definitions.of_kind("state"), *brownian]
+            for name in [*definitions.of_kind("state"), *processes]
         }
         self._stand_ins["dt"] = Buffer("d t", (), Level.FIXED)
         self._names = {buffer: name for name, buffer in self._stand_ins.items()}
@@ -33,16 +34,28 @@ class Differentials:
         self._linearity = Linearity(self._stand_ins.values())
         self._increments: dict[Buffer, Array] = {}
         self._motions: dict[Buffer, Motion] = {}
+        self._shocks: dict[Buffer, Array] = {}
+        self.brownian_draws: list[Draw] = []
+        self.jumps: list[Jumps] = []
         self.define("dt", arrays.read(DT), Motion(arrays.scalar(1), arrays.scalar(0)))
-        for name, declaration in brownian.items():
+        for name, declaration in processes.items():
+            if declaration.law:
+                if not continuous:
+                    hint = "in discrete time, draw each step's change, as in `noise N ~ choice([0, 1], [0.9, 0.1])`"
+                    raise declaration.name.span.error(f"{name} is a jump process, but no state has a dx line", hint)
+                self.jumps.append(jumps(definitions, declaration))
+                self.define(f"d{name}", self.jumps[-1].increment, None)
+                continue
             if not continuous:
                 hint = f"in discrete time write `noise {name} ~ normal(0, 1)`"
                 raise declaration.name.span.error(f"{name} is a Brownian motion, but no state has a dx line", hint)
             normals = _normals(definitions, declaration)
+            self.brownian_draws.append(definitions.step_draws[-1])
             increment = normals.map(functools.partial(mul, apply("sqrt", load(DT))))
             self.define(f"d{name}", increment, Motion(normals.map(lambda _: ZERO), normals))
 
-    def define(self, name: str, increment: Array, motion: Motion | None) -> None:
+    def define(self, name: str, increment: Array, motion: Motion | None, shock: Array | None = None) -> None:
+        self._shocks[self._stand_ins[name]] = motion.shock if motion else shock or increment.map(lambda _: ZERO)
         self._increments[self._stand_ins[name]] = increment
         if motion:
             self._motions[self._stand_ins[name]] = motion
@@ -68,10 +81,12 @@ class Differentials:
         drawn = any(kind == "noise" for kind, _ in self._context.dependencies(right_side))
         if drawn or any(buffer not in self._motions for buffer in used):
             return None
-        return Motion(
-            self._part(right_side, ((buffer, self._motions[buffer].drift) for buffer in used)),
-            self._part(right_side, ((buffer, self._motions[buffer].shock) for buffer in used)),
-        )
+        drift = self._part(right_side, ((buffer, self._motions[buffer].drift) for buffer in used))
+        return Motion(drift, self.shock(right_side))
+
+    def shock(self, right_side: Array) -> Array:
+        """The part of the Brownian motions, whatever else the right side holds."""
+        return self._part(right_side, self._shocks.items())
 
     def _part(self, right_side: Array, replacements: Iterable[tuple[Buffer, Array]]) -> Array:
         values = dict(replacements)

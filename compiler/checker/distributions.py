@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from ctlc.compiler import arrays
 from ctlc.compiler.arrays import Array, Shape, elementwise
 from ctlc.compiler.checker import linear_algebra, shapes
-from ctlc.compiler.checker.arguments import Arguments, unsupported
+from ctlc.compiler.checker.arguments import Arguments
 from ctlc.compiler.checker.context import Source
 from ctlc.compiler.checker.shapes import describe
 from ctlc.compiler.graph import Node
@@ -40,12 +40,13 @@ class Law:
     sample: Callable[[Shape, Source], Array]
     potential: Callable[[Array], Array] | None
     support: tuple[Array, Array] | None = None
+    normal: tuple[Array, Array] | None = None  # the mean and deviation, if the entries are independent normals
 
 
 def law(evaluator: Evaluator, expression: syntax.Expression, scope: Scope | None = None) -> Law:
     name = expression.function if isinstance(expression, syntax.Call) else getattr(expression, "text", "")
     if name == "jumps":
-        raise unsupported(expression.span, "jumps")
+        raise expression.span.error("jumps(...) is a process, not a law", "write `noise P ~ jumps(rate, DIST)`")
     if name == "gibbs":
         raise expression.span.error("gibbs(U) cannot be drawn from", "it stands alone after the ~ of a reference line")
     if not isinstance(expression, syntax.Call) or name not in _LAWS:
@@ -75,6 +76,7 @@ def gaussian(mean: Array, sd: Array, shape: Shape = ()) -> Law:
         shape,
         lambda full, source: elementwise(lambda z, m, s: add(m, mul(s, z)), source("normal", full), mean, sd),
         lambda x: elementwise(potential, x, mean, sd),
+        normal=(mean, sd),
     )
 
 
@@ -260,4 +262,4 @@ _LAWS: dict[str, tuple[list[str], Callable[[Arguments], Law]]] = {
     "rows": (["matrix"], _choice),
     "mixture": (["probabilities", "law..."], _mixture),
 }
-NAMES = (*_LAWS, "gibbs")
+NAMES = (*_LAWS, "gibbs", "jumps")

@@ -61,8 +61,8 @@ def states(
     for differential in in_order({f"d{name}": line.span for name, line in lines.items()}, uses):
         name = differential[1:]
         line, box = lines[name], boxes[name]
-        following, motion = _step(definitions, differentials, name, line, right_sides[name], box)
-        found[name] = State(definitions.buffers[name], initial[name], following, line.span, motion, box)
+        following, motion, shock = _step(definitions, differentials, name, line, right_sides[name], box)
+        found[name] = State(definitions.buffers[name], initial[name], following, line.span, motion, box, shock)
     return [found[name] for name in lines]
 
 
@@ -116,15 +116,16 @@ def _step(
     line: syntax.Equation,
     right_side: Array,
     box: Domain | None,
-) -> tuple[Array, Motion | None]:
-    """A state's next value and its motion. Later lines may then read its differential."""
+) -> tuple[Array, Motion | None, Array | None]:
+    """A state's next value, its motion and its shock. Later lines may then read its differential."""
     now, change = definitions.evaluator.values[name], differentials.increment(right_side)
     moved = change if line.kind == "next" else arrays.elementwise(add, now, change)
     following = _within(moved, box, add(real(STEP), 1))
     definitions.context.note_origin(following, line.span)
     motion = differentials.motion(right_side) if line.kind == "d" else None
+    shock = differentials.shock(right_side) if line.kind == "d" else None
     if line.kind == "d" and box is None:
-        differentials.define(f"d{name}", change, motion)
+        differentials.define(f"d{name}", change, motion, shock)
     else:
-        differentials.define(f"d{name}", arrays.elementwise(sub, following, now), None)
-    return following, motion
+        differentials.define(f"d{name}", arrays.elementwise(sub, following, now), None, shock)
+    return following, motion, shock

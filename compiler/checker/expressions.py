@@ -11,7 +11,7 @@ import numpy as np
 from ctlc.compiler import arrays, indexing
 from ctlc.compiler.arrays import Array
 from ctlc.compiler.checker import distributions, functions, limits, linear_algebra, shapes
-from ctlc.compiler.checker.arguments import Arguments, unsupported
+from ctlc.compiler.checker.arguments import Arguments
 from ctlc.compiler.checker.context import Context, is_closed, is_fixed
 from ctlc.compiler.checker.linearity import Form, Linearity
 from ctlc.compiler.checker.shapes import as_number, as_test, describe
@@ -112,8 +112,6 @@ class Evaluator:
         name = call.function
         if name in self.functions or name in functions.BUILTINS:
             return
-        if name in functions.UNSUPPORTED:
-            raise unsupported(call.span, f"{name}(...)")
         if name in scope or name in self.declared:
             hint = hint_at(call.span, f"a product needs its *; an index is {name}[i]")
             raise call.span.error(f"{name} is a value, not a function", hint)

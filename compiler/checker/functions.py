@@ -16,7 +16,6 @@ from ctlc.compiler.operations import add, apply, clip, div, mul, real, sub, wher
 
 Builtin = Callable[[Arguments], Array]
 BUILTINS: dict[str, tuple[list[str], Builtin]] = {}
-UNSUPPORTED = ("jumps",)
 
 
 def _builtin(name: str, parameters: str) -> Callable[[Builtin], Builtin]:

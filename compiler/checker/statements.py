@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 from ctlc.compiler import arrays
 from ctlc.compiler.arrays import Array
 from ctlc.compiler.checker import domains, dynamics, observations, shapes, timing, unknowns
-from ctlc.compiler.checker.arguments import unsupported
 from ctlc.compiler.checker.basis import basis
 from ctlc.compiler.checker.constraints import constraints
 from ctlc.compiler.checker.context import Context
@@ -17,6 +16,7 @@ from ctlc.compiler.checker.definitions import Definitions, place_of
 from ctlc.compiler.checker.differentials import Differentials
 from ctlc.compiler.checker.expressions import Evaluator
 from ctlc.compiler.checker.references import add_references
+from ctlc.compiler.checker.stops import stop
 from ctlc.compiler.checker.usage import OF_OUTCOME, OF_STATE, Use, value_for
 from ctlc.compiler.graph import ZERO, Buffer, buffers_read, load
 from ctlc.compiler.operations import mul, real
@@ -27,6 +27,7 @@ from ctlc.dsl.errors import Span
 Kind = TypeVar("Kind", bound=syntax.Statement)
 Statements = Sequence[syntax.Statement]
 
+_OF_LAW = ("E(...)", "energy_distance", "mmd")
 _POLICIES = {
     "policy": Use("a policy", OF_STATE),
     "explore": Use("an exploration policy", ("param", "time", "state", "noise")),
@@ -35,8 +36,6 @@ _POLICIES = {
 
 def build_problem(statements: Statements, top: Span, context: Context, consts: Mapping[str, Any]) -> Problem:
     """`top` is the start of the spec, where a missing statement is reported."""
-    for statement in _all(statements, syntax.Unsupported):
-        raise unsupported(statement.span, f"`{statement.words}`")
     evaluator = Evaluator(context)
     definitions = Definitions(evaluator, statements)
     lines = dynamics.lines_by_state(definitions, _equations(statements, "d", "next"))
@@ -58,6 +57,7 @@ def build_problem(statements: Statements, top: Span, context: Context, consts: M
     problem = Problem(top.file, continuous, steps, dt, horizon.span, discount, False, ZERO, ZERO, rate)
     differentials = Differentials(definitions, continuous)
     problem.step_draws = definitions.step_draws
+    problem.brownian_draws, problem.jumps = differentials.brownian_draws, differentials.jumps
     problem.states = dynamics.states(definitions, differentials, lines, problem)
     problem.observations = [observations.observation(definitions, differentials, problem, line) for line in observed]
     problem.controls = _controls(definitions, _equations(statements, "policy"))
@@ -66,6 +66,7 @@ def build_problem(statements: Statements, top: Span, context: Context, consts: M
         Weight(definitions.buffers[name], each.name.span) for name, each in definitions.of_kind("weights").items()
     ]
     add_costs(problem, evaluator, _all(statements, syntax.Cost))
+    problem.stop = stop(problem, evaluator, _all(statements, syntax.Stop))
     for constraint in _all(statements, syntax.Constraint):
         problem.constraints += constraints(problem, evaluator, constraint)
     _add_reports(problem, evaluator, _equations(statements, "report"))
@@ -165,10 +166,18 @@ def _add_features(problem: Problem, context: Context) -> None:
         *((each.kind, each.span) for each in problem.distances),
         *(("cost at", each.span) for each in problem.timed_costs),
         *(("constraint", each.span) for each in problem.constraints),
+        *(("jumps", each.span) for each in problem.jumps),
+        *([("stop when", problem.stop.span)] if problem.stop else []),
         *(("avg over controls", each.span) for each in problem.action_averages),
     ]
     for feature, span in sorted(places, key=lambda place: (place[1].line, place[1].column)):
         problem.features.setdefault(feature, span)
+    if problem.stop and (of_law := [span for name, span in problem.features.items() if name in _OF_LAW]):
+        hint = "carry the stop in a state, as in `next alive = alive * (x < 1)`, and say which paths the mean is over"
+        raise of_law[0].error("the law of the state is not defined where paths stop", hint)
+    if problem.stop and problem.constraints:
+        hint = "put a price on it in the cost, and watch it with a report"
+        raise problem.constraints[0].span.error("a constraint cannot be combined with `stop when`", hint)
     if span_of_avg := problem.features.get("avg over controls"):
         _check_relaxed(problem, span_of_avg)
 

@@ -13,7 +13,7 @@ from ctlc.compiler.indexing import gather
 from ctlc.compiler.problem import PARTICLE, Domain, Draw, Problem, Reference
 from ctlc.compiler.program import Function, Kernel, Plan, put
 from ctlc.compiler.target import Target
-from ctlc.stdlib import law
+from ctlc.stdlib import closed_loop
 from ctlc.stdlib.adjoint import sweep_kernel
 from ctlc.stdlib.bound import with_bound
 from ctlc.stdlib.closed_loop import ClosedLoop
@@ -22,7 +22,7 @@ from ctlc.stdlib.rollout import finite_horizon_objection, forward_kernel, rollou
 from ctlc.stdlib.roughness import Suspects
 from ctlc.stdlib.smoothing import Kinks
 
-FEATURES = law.FEATURES
+FEATURES = closed_loop.FEATURES
 
 
 def objection(problem: Problem) -> str | None:
@@ -51,7 +51,7 @@ def plan(problem: Problem, target: Target) -> Plan:
     switches, kinks = suspects.switches(), Kinks(problem)
     totals = {f"switch {n}": (switch.running, switch.terminal) for n, switch in enumerate(switches)}
     kernels = [
-        forward_kernel(switchable, totals | kinks.distances(switchable)),
+        forward_kernel(switchable, totals | kinks.distances(switchable), halving=True),
         sweep_kernel(ClosedLoop(kinks.rounded()) if kinks.nodes else loop, target.stores_activations),
         *([_noise_kernel()] if problem.entropy else []),
     ]

@@ -5,11 +5,11 @@ from __future__ import annotations
 from ctlc.compiler.problem import Problem
 from ctlc.compiler.program import Plan
 from ctlc.compiler.target import Target
-from ctlc.stdlib import law
+from ctlc.stdlib import closed_loop
 from ctlc.stdlib.closed_loop import ClosedLoop
 from ctlc.stdlib.rollout import finite_horizon_objection, forward_kernel, rollout_facts, rollout_functions
 
-FEATURES = law.FEATURES
+FEATURES = closed_loop.FEATURES
 
 
 def objection(problem: Problem) -> str | None:
@@ -25,4 +25,4 @@ def objection(problem: Problem) -> str | None:
 
 def plan(problem: Problem, target: Target) -> Plan:
     loop = ClosedLoop(problem)
-    return Plan([forward_kernel(loop)], rollout_functions(loop), rollout_facts(loop))
+    return Plan([forward_kernel(loop, halving=True)], rollout_functions(loop), rollout_facts(loop))

@@ -133,7 +133,8 @@ def _require(condition: Condition, values: Values) -> None:
 
 def _linear_algebra(rule: ParamRule, matrix: np.ndarray) -> np.ndarray:
     try:
-        result = np.linalg.inv(matrix) if rule.function == "inv" else _cholesky(matrix)
+        with np.errstate(all="ignore"):  # a result that is not finite is refused below
+            result = np.linalg.inv(matrix) if rule.function == "inv" else _cholesky(matrix)
         if np.isfinite(result).all():
             return result
     except np.linalg.LinAlgError:

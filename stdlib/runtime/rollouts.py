@@ -88,7 +88,7 @@ class Rollouts:
     sizes: Mapping[str, int] = field(default_factory=dict)
 
     def integers(self, **changed: int) -> dict[str, int]:
-        off = dict.fromkeys(("baseline", "record", "recorded", "sampling", "sampled"), 0)
+        off = dict.fromkeys(("baseline", "record", "recorded", "sampling", "sampled", "halves", "whole paths"), 0)
         return {"steps": self.run.steps, "points": self.run.steps + 1, "mirror": 1, **off, **self.sizes, **changed}
 
     def work(self) -> float:
@@ -170,6 +170,8 @@ class Rollouts:
     def _failure(self, path: Values) -> str:
         facts, steps, dt = self.run.facts, self.run.steps, self.run.dt
         undefined = "look for a log or root of a negative number, a division by zero, or an index out of range"
+        if facts["jumps"]:
+            undefined += "; a rate of jumps must lie between 0 and 1 / dt, so it may need more steps"
         found = []  # by time, then in the order in which a step computes them
         for order, kind, key, rows in ((0, "state", "states", steps + 1), (1, "control", "actions", steps)):
             declared = facts[f"{kind}s"]
@@ -209,7 +211,7 @@ class Rollouts:
             chosen = Paths(COMMON["paths"](paths), self.run.seed if seed is None else COMMON["seed"](seed), RECORDINGS)
         except ValueError as wanted:
             raise SpecError(f"paths and seed must be whole numbers; one of them is not {wanted}") from None
-        world = replace(self, run=self.run.with_params(params))
+        world = replace(self, run=self.run.with_params(params), sizes={**self.sizes, "whole paths": 1})
         facts, steps = world.run.facts, world.run.steps
         with np.errstate(all="ignore"):
             recorded = world.record(chosen)

@@ -9,11 +9,14 @@ import numpy as np
 
 from ..bound import dual_bound
 from ..earlier import behind
+from ..envelope import sensitivities_of_optimum
 from ..errors import SolveError
 from ..options import PATH_COUNT, Rule, one_of, positive, whole
 from ..result import Estimate, Result
 from ..rollouts import Rollouts
 from ..run import Run
+from ..sensitivities import entries_of, missing_slope_warnings, param_names
+from ..step_bias import coarse_step_warnings, step_bias
 from . import euler
 from .flow import flow
 from .heat import Heat
@@ -34,6 +37,7 @@ OPTIONS: dict[str, Rule] = {
     "scheme": one_of("auto", "euler"),
     "step": positive,
     "eval_paths": PATH_COUNT,
+    "sensitivities": param_names,
     "bound_paths": whole(0, 10**5),
 }
 _NEURONS = 32
@@ -44,6 +48,7 @@ _ESTIMATE_BUDGET = 3e10  # arithmetic operations
 
 
 def solve(run: Run, start: Result | None = None) -> Result:
+    entries_of(run)
     if run.options.get("scheme") == "euler":
         run = replace(run, options={"iterations": euler.ITERATIONS, **run.options})
     rng = np.random.default_rng(run.seed)
@@ -122,11 +127,15 @@ def _result(search: Search, heat: Heat | None) -> Result:
         dtype=[("iteration", int), ("value", float), ("paths", int)],
     )
     kept = replace(point, run=run)
+    bias, slopes = step_bias(kept, paths), sensitivities_of_optimum(kept, paths, solve)
+    warnings = coarse_step_warnings(bias, value, run.steps) + missing_slope_warnings(slopes)
     return Result(
         "langevin",
         run.seed,
         maximise=facts["sign"] < 0,
         paths=paths,
+        step_bias=bias,
+        sensitivities=slopes,
         value=value,
         objective=Estimate(value.mean + facts["sign"] * charge.mean, math.hypot(value.stderr, charge.stderr)),
         baseline=run.watch.extra("baseline", lambda: _baseline(kept, given)) if facts["controls"] else None,
@@ -136,7 +145,7 @@ def _result(search: Search, heat: Heat | None) -> Result:
         particles={name: point.buffers[name].copy() for name, _, _ in facts["weights"]} or None,
         converged=bool(search.converged),
         history=history,
-        warnings=[] if search.converged or run.watch.stopped else [_not_converged(search)],
+        warnings=warnings if search.converged or run.watch.stopped else [_not_converged(search), *warnings],
         policy=kept.in_large_crowd().policy if facts["controls"] else None,
         simulate=kept.simulate,
     )
