@@ -1,5 +1,8 @@
 """A compiler for stochastic control problems."""
 
+import importlib
+from typing import Any
+
 from ctlc.api import compile, load_result
 from ctlc.explain import explain
 from ctlc.stdlib.runtime.errors import SolveError, SpecError
@@ -19,4 +22,18 @@ __all__ = [
     "compile",
     "explain",
     "load_result",
+    "score",
+    "sweep",
 ]
+
+_LAZY = {"score": "ctlc.scoring", "sweep": "ctlc.sweeps"}  # the first needs the compiler, which a warm start skips
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'ctlc' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+def load_ipython_extension(shell: Any) -> None:
+    importlib.import_module("ctlc.notebook").load(shell)

@@ -1,16 +1,18 @@
-"""Reads the NAME=VALUE arguments of the command line."""
+"""Reads params and options, as the command line's NAME=VALUE arguments or from Python."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+
+import numpy as np
 
 from ctlc.stdlib.runtime.errors import SpecError
 
-_FLAGS = ("--set", "--option", "--const")
+_FLAGS = ("--set", "--option", "--const", "--sweep")
 _TRUTHS = {"true": True, "false": False}
 
 
@@ -48,6 +50,19 @@ def param_value(text: str) -> Any:
     from ctlc.compiler.checker import literal
 
     return literal(text)
+
+
+def param_arrays(params: Mapping[str, Any] | None) -> dict[str, np.ndarray]:
+    try:
+        return {name: np.array(value, float) for name, value in (params or {}).items()}
+    except (AttributeError, TypeError, ValueError):
+        raise SpecError('params must map names to numbers or arrays, as in params={"r": 0.2}') from None
+
+
+def swept_values(text: str) -> list[Any]:
+    """Values between commas, or the rows of one array."""
+    values = param_value(f"[{text}]")
+    return list(values[0] if len(values) == 1 and isinstance(values[0], list | np.ndarray) else values)
 
 
 def option_value(text: str) -> Any:

@@ -10,15 +10,21 @@ import os
 import shutil
 import sys
 import textwrap
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import ctlc
-from ctlc.arguments import assignments, option_value, param_value, with_flags_repeated
+from ctlc.arguments import assignments, option_value, param_value, swept_values, with_flags_repeated
+from ctlc.output import require_writable, write_folder
+from ctlc.stdlib.runtime.archive import write_whole
 from ctlc.summary import summary
 from ctlc.terminal import FAILED, INTERRUPTED, MISTAKE, progress_bar, say
+
+if TYPE_CHECKING:
+    from ctlc.sweeps import Sweep
 
 app = typer.Typer(
     help="Compile and solve stochastic control problems.",
@@ -62,25 +68,92 @@ def run(
         list[str] | None,
         typer.Option("--option", metavar="NAME=VALUE", help="Set an option of the algorithm. May be repeated."),
     ] = None,
+    sweeps: Annotated[
+        list[str] | None,
+        typer.Option("--sweep", metavar="NAME=A,B,...", help="Solve at each value of a param. Several make a grid."),
+    ] = None,
     consts: Consts = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="The random seed. Default: the spec's, or 0.")] = None,
     backend: Backend = "numba",
     device: Annotated[str | None, typer.Option(metavar="NAME", help="cpu, or cuda on the torch back end.")] = None,
     precision: Annotated[str | None, typer.Option(metavar="NAME", help="float32 or float64.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the whole result as one JSON object.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print a sweep as CSV.")] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the result for ctlc.load_result, or a sweep as CSV.")
+    ] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a report as one HTML file.")] = None,
 ) -> None:
     """Solve a problem and print the result."""
     overrides = assignments("--set", params, param_value)
     chosen = assignments("--option", options, option_value)
-    if taken := sorted(chosen.keys() & {"algorithm", "callback", "device", "params"}):
+    if taken := sorted(chosen.keys() & {"algorithm", "callback", "device", "params", "start"}):
         raise ctlc.SpecError(f"{taken[0]} is not an option of an algorithm; see ctlc run --help")
     chosen |= {name: value for name, value in (("seed", seed), ("precision", precision)) if value is not None}
+    grid = assignments("--sweep", sweeps, swept_values)
+    if as_csv and (as_json or not grid):
+        raise ctlc.SpecError("--csv needs --sweep, and does not go with --json")
+    if grid and report:
+        raise ctlc.SpecError("--report shows one result, so it does not go with --sweep")
+    values = assignments("--const", consts, param_value)
+    _require_free([file for file in (out, report) if file], spec, values)
     with progress_bar() as callback:
-        solver = ctlc.compile(spec, backend=backend, consts=assignments("--const", consts, param_value))
-        result = solver.solve(solve, params=overrides, device=device, callback=callback, **chosen)
+        solver = ctlc.compile(spec, backend=backend, consts=values)
+        chosen |= {"params": overrides, "device": device, "callback": callback}
+        found = ctlc.sweep(solver, grid, solve, **chosen) if grid else solver.solve(solve, **chosen)
+    if isinstance(found, ctlc.Result):
+        raise typer.Exit(_deliver(found, spec.name, as_json, out, report))
+    raise typer.Exit(_deliver_sweep(found, as_json, as_csv, out))
+
+
+def _require_free(outputs: list[Path], spec: Path, consts: dict[str, Any]) -> None:
+    """Refuses, before a solve that may be long, outputs that cannot be written or would destroy an input."""
+    for file in outputs:
+        require_writable(file)
+    if len({os.path.realpath(file) for file in outputs}) < len(outputs):
+        raise ctlc.SpecError("--out and --report need different files")
+    if existing := [file for file in outputs if file.exists()]:
+        from ctlc.compiler.checker import check_file
+
+        inputs = [spec, *check_file(spec, consts).files]
+        for file in existing:
+            if file.suffix == ".ctl" or any(map(file.samefile, inputs)):
+                raise ctlc.SpecError(f"{file} is a spec or its data, and would be overwritten; choose another file")
+
+
+def _deliver(result: ctlc.Result, name: str, as_json: bool, out: Path | None, report: Path | None) -> int:
     for warning in result.warnings:
         print(f"warning: {warning}", file=sys.stderr)
-    say(json.dumps(result.to_dict()) if as_json else summary(spec.name, result))
+    status = _each_of(
+        lambda: result.save(out) if out else None,
+        lambda: say(json.dumps(result.to_dict()) if as_json else summary(name, result)),
+        lambda: result.write_report(report) if report else None,
+    )
+    return INTERRUPTED if result.stopped == "interrupt" else status
+
+
+def _deliver_sweep(sweep: Sweep, as_json: bool, as_csv: bool, out: Path | None) -> int:
+    for point in sweep.points:
+        for note in point.result.warnings if point.result else [point.error]:
+            print(f"{'warning' if point.result else 'error'}: at {point.label}: {note}", file=sys.stderr)
+    status = _each_of(
+        lambda: write_whole(out, sweep.csv().encode(), "the sweep") if out else None,
+        lambda: say(json.dumps(sweep.to_list()) if as_json else sweep.csv().rstrip("\n") if as_csv else str(sweep)),
+    )
+    return INTERRUPTED if sweep.interrupted else status if all(sweep.results) else FAILED
+
+
+def _each_of(*outputs: Callable[[], object]) -> int:
+    """An output that fails must not take the others with it."""
+    status = 0
+    for output in outputs:
+        try:
+            output()
+        except (ctlc.SpecError, ctlc.SolveError) as error:
+            status = _complain(error, FAILED)
+        except typer.Exit as closed:
+            status = status or closed.exit_code
+    return status
 
 
 @app.command()
@@ -112,6 +185,26 @@ def check(
     raise typer.Exit(status)
 
 
+@app.command()
+def explain(
+    spec: Spec,
+    latex: Annotated[bool, typer.Option("--latex", help="Print a LaTeX document.")] = False,
+    verify: Annotated[bool, typer.Option("--verify", help="Test the derivatives against finite differences.")] = False,
+    consts: Consts = None,
+) -> None:
+    """Print a problem as ctlc understood it, and the mathematics derived from it."""
+    explanation = ctlc.explain(spec, consts=assignments("--const", consts, param_value))
+    say((explanation.latex() if latex else explanation.text()).rstrip("\n"))
+    if not verify:
+        return
+    verdicts = explanation.verify()
+    width = max((len(each.formula) for each in verdicts), default=0)
+    rows = [f"  {each.formula:<{width}}  {each.error:7.1e}  {each.verdict}" for each in verdicts]
+    heading = "Relative errors against finite differences" if rows else "There is no derivative to test."
+    say("\n".join(f"{'% ' * latex}{line}" for line in ["", heading, *rows]))
+    raise typer.Exit(FAILED if any(each.verdict == "wrong" for each in verdicts) else 0)
+
+
 @app.command("compile")
 def compile_package(
     spec: Spec,
@@ -125,7 +218,6 @@ def compile_package(
     from ctlc.compiler.checker import check_file
     from ctlc.compiler.naming import Names
     from ctlc.compiler.target import find_target
-    from ctlc.output import write_folder
     from ctlc.package import package_files
 
     target = find_target(backend)

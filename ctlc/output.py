@@ -16,6 +16,20 @@ from ctlc.stdlib.runtime.errors import SolveError, SpecError
 MANIFEST = "ctlc-manifest.json"  # the SHA-256 of each file that was written
 
 
+def require_writable(file: Path) -> None:
+    try:
+        path = Path(os.path.realpath(file))
+        if path.exists() and not path.is_file():
+            raise SpecError(f"cannot write {file}: it is {'a folder' if path.is_dir() else 'not an ordinary file'}")
+        if not path.parent.is_dir():
+            raise SpecError(f"cannot write {file}: there is no folder {file.parent}")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise SpecError(f"cannot write {file}: it is read-only")
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise SpecError(f"cannot write {file}: {error.strerror}") from None
+
+
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
     digests = {name: _digest(content) for name, content in files.items()}
     files = {**files, MANIFEST: json.dumps(digests, indent=1).encode() + b"\n"}

@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterator
 import typer
 
 import ctlc
+from ctlc.stdlib.runtime.watch import only_aborts
 
 FAILED, MISTAKE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 
 
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Callable[[ctlc.Progress], None] | None]:
-    """Shows progress on a terminal, and makes Ctrl-C end the process at once."""
+    """Shows progress on a terminal, and makes Ctrl-C end the process at once unless a solve has an answer to keep."""
     if not sys.stderr.isatty():
         with _exit_on_interrupt(""):
             yield None
@@ -46,6 +47,7 @@ def progress_bar() -> Iterator[Callable[[ctlc.Progress], None] | None]:
 def _exit_on_interrupt(last_words: str) -> Iterator[None]:
     """A KeyboardInterrupt would wait for the kernels' threads, and numba's compiler can swallow it."""
 
+    @only_aborts
     def leave(*_: object) -> None:
         os.write(2, last_words.encode())
         os._exit(INTERRUPTED)

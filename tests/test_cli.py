@@ -3,13 +3,14 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from samples import DECAY, decay_mean, output_of, python
+from samples import DECAY, STEERING, decay_mean, output_of, python
 
 import ctlc
 from ctlc import Estimate, Result
@@ -110,6 +111,10 @@ def test_option_values(text, value):
         ("run decay.ctl --seed -1", "whole number"),
         ("run decay.ctl --backend jax", "no back end"),
         ("run decay.ctl --const d=1", "const"),
+        ("run decay.ctl --sweep rate=1,fast", "--sweep rate"),
+        ("run decay.ctl --sweep rate=1,2 --set rate=3", "both swept and set"),
+        ("run decay.ctl --sweep rate=1,2 --report a.html", "does not go with"),
+        ("run decay.ctl --csv", "needs --sweep"),
         ("launch decay.ctl", "launch"),
     ],
 )
@@ -129,6 +134,53 @@ def test_check_goes_through_every_spec_and_compiles_nothing(call, folder, monkey
     status, out, err = call("check wrong.ctl decay.ctl")
     assert (status, out) == (2, "decay.ctl: ok\n") and "line 7" in err and "^^^" in err
     assert not (folder / "cache").exists()
+
+
+def test_a_saved_result_loads(call):
+    status, out, _ = call("run decay.ctl --json --option paths=100 --out r.npz")
+    assert status == 0 and ctlc.load_result("r.npz").to_dict() == json.loads(out)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--out no/r.npz", "--report .", "--out decay.ctl", "--out a.csv", "--out wrong.ctl", "--out r --report ./r"],
+)
+def test_a_bad_output_is_refused_before_the_solve(call, folder, monkeypatch, flags):
+    (folder / "a.csv").write_text("1\n")
+    (folder / "decay.ctl").write_text(DECAY + 'param a = csv("a.csv")')
+    before = {file: file.read_bytes() for file in folder.iterdir()}
+    monkeypatch.setattr(ctlc.Solver, "solve", lambda *_, **__: pytest.fail("it solved"))
+    assert call(f"run decay.ctl {flags}")[:2] == (2, "")
+    assert {file: file.read_bytes() for file in folder.iterdir()} == before
+
+
+def test_an_output_that_fails_leaves_the_others(call, monkeypatch):
+    def full(*_):
+        raise ctlc.SpecError("no space left")
+
+    monkeypatch.setattr(Result, "save", full)
+    status, out, err = call("run decay.ctl --option paths=100 --out r.npz")
+    assert status == 1 and "value (cost)" in out and "no space left" in err
+
+
+@pytest.mark.parametrize("line", ["--help", "run --help", "check decay.ctl", "examples"])
+def test_quick_commands_import_no_heavy_library(line):
+    done = python("-X", "importtime", "-m", "ctlc", *line.split())
+    imported = {row.rpartition("|")[2].strip() for row in done.stderr.splitlines()}
+    assert done.returncode == 0 and "typer" in imported and not imported & {"numba", "torch", "matplotlib"}
+
+
+def test_explain_prints_and_verifies(call, folder, monkeypatch):
+    (folder / "steer.ctl").write_text(STEERING)
+    explanation = ctlc.explain("steer.ctl")
+    assert call("explain steer.ctl")[1].strip() == explanation.text().strip()
+    status, out, _ = call("explain steer.ctl --latex --verify")
+    document, _, comments = out.partition("\\end{document}\n")
+    assert status == 0 and "documentclass" in document and comments.endswith("ok\n")
+    assert all(line.startswith("%") for line in comments.splitlines())
+    wrong = explanation.verify()[0]._replace(verdict="wrong")
+    monkeypatch.setattr(type(explanation), "verify", lambda _: [wrong])
+    assert call("explain steer.ctl --verify")[0] == 1
 
 
 def test_version():
@@ -151,9 +203,9 @@ def test_a_closed_pipe_is_silent():
 
 
 @posix
-def test_a_terminal_shows_progress_and_ctrl_c_ends_the_run():
+def test_a_terminal_shows_progress_and_ctrl_c_keeps_the_result_so_far():
     screen, terminal = os.openpty()
-    command = [*COMMAND, "run", "decay.ctl", "--option", "paths=1e9"]
+    command = [*COMMAND, "run", "decay.ctl", "--option", "paths=1e9", "--json", "--out", "r.npz"]
     process = subprocess.Popen(
         command,
         stdout=subprocess.PIPE,
@@ -164,12 +216,15 @@ def test_a_terminal_shows_progress_and_ctrl_c_ends_the_run():
     os.close(terminal)
     shown = b""
     with contextlib.suppress(OSError):  # the end of a terminal's output
-        while b"estimating" not in shown and (more := os.read(screen, 4096)):
+        while not re.search(rb"estimating.*0:00:0[1-9]", shown) and (more := os.read(screen, 4096)):
             shown += more
         process.send_signal(signal.SIGINT)
         while more := os.read(screen, 4096):
             shown += more
     os.close(screen)
-    assert (process.communicate()[0], process.returncode) == (b"", 130)
+    result = json.loads(process.communicate()[0])
+    assert (process.returncode, result["stopped"]) == (130, "interrupt") and result["paths"] < 1e9
+    assert result["value"]["mean"] == pytest.approx(decay_mean(), abs=5 * result["value"]["stderr"])
+    assert ctlc.load_result("r.npz").to_dict() == result
     assert b"estimating" in shown and b"Traceback" not in shown
     assert shown.rindex(b"\x1b[?25h") > shown.rindex(b"\x1b[?25l"), "the cursor is left hidden"
