@@ -1,0 +1,238 @@
+"""relaxed against riccati, dynamic programming on a grid, and Gibbs laws that can be integrated directly."""
+
+import numpy as np
+import pytest
+from scipy import interpolate, special
+
+import ctlc
+
+SCALAR = """
+    param tau = 0.5
+    param price = 1
+    param final = 1
+    state x = 1
+    control u
+    noise W
+    entropy tau
+    horizon 1 steps 10
+    dx = u dt + dW
+    cost running = price * u^2
+    cost terminal = final * x^2
+    report end = x"""
+GEARS = """
+    param quartic = 1
+    state x = 0.3
+    control u
+    noise W
+    reference u ~ gibbs(u^2 / 2)
+    entropy 0.2
+    horizon 1 steps 10
+    dx = u dt + 0.5 dW
+    cost running = x^2 + quartic * (u^2 - 1)^2
+    cost terminal = x^2"""
+
+
+def compiled(source, backend="numba"):
+    return ctlc.compile(source=source, backend=backend)
+
+
+def close(estimate, exact, relative=2e-3):
+    return abs(estimate.mean - exact) < 4 * estimate.stderr + relative * abs(exact)
+
+
+def test_a_regulator_has_the_law_and_the_adjoint_of_riccati(backend):
+    solver = compiled(SCALAR, backend)
+    r, exact = solver.solve("relaxed"), solver.solve("riccati")
+    for field in ("objective", "value", "baseline"):
+        assert close(getattr(r, field), getattr(exact, field).mean)
+    assert close(r.reports["end"], exact.reports["end"].mean)
+    assert r.converged and not r.warnings
+    states = np.array([[-1.0], [0.5], [2.0]])
+    assert r.policy(0.3, states) == pytest.approx(exact.policy(0.3, states), abs=0.01)
+    assert r.policy.sample(0, [1.0], 20000).var() == pytest.approx(0.2, rel=0.04)
+    # After the step from t = 0.3 the value is curvature * x^2 plus a constant.
+    curvature, action = 1 / (1 + 0.6 / 1.25), exact.policy(0.3, [2.0])[0]
+    y, z = r.adjoint(0.3, [2.0])
+    assert y == pytest.approx([2 * curvature * (2 + 0.1 * action)], rel=0.01)
+    assert z == pytest.approx(np.array([[2 * curvature]]), rel=0.01)
+    assert r.q(0.3, [2.0], states) == pytest.approx(states[:, 0] ** 2 + y * states[:, 0], abs=1e-6)
+
+
+def test_no_action_sees_the_future():
+    r = compiled(SCALAR).solve("relaxed", params={"tau": 0.01, "price": 0.01})
+    paths = r.simulate(20000)
+    x, u = paths.states["x"], paths.controls["u"]
+    shocks = np.diff(x, axis=1) - 0.1 * u
+    for step in range(1, 10):
+        assert u[:50, step] == pytest.approx(r.policy(step / 10, x[:50, step, None])[:, 0], rel=0.02, abs=0.02)
+        assert abs(np.corrcoef(u[:, step], shocks[:, step:].sum(axis=1))[0, 1]) < 0.03
+    # An action that saw its own step's noise would cancel it, and pay less than that noise's variance.
+    assert r.value.mean > 0.1
+
+
+def test_the_classical_solution_is_the_limit_of_zero_entropy():
+    solver = compiled(SCALAR)
+    classical = solver.solve("riccati", params={"tau": 0})
+    runs = [solver.solve("relaxed", params={"tau": tau}, eval_paths=20000) for tau in (1, 0.1, 0.001, 0)]
+    gaps = [abs(r.policy(0, [1.0])[0] - classical.policy(0, [1.0])[0]) for r in runs]
+    widths = [r.policy.sample(0, [1.0], 2000).std() for r in runs]
+    assert gaps[0] > 5 * gaps[1] > 25 * gaps[2] and gaps[3] < 2e-3
+    assert widths[0] > 2 * widths[1] > 10 * widths[2] > 50 * widths[3]
+    assert close(runs[3].objective, classical.value.mean)
+
+
+def gears_on_a_grid():
+    """Soft dynamic programming. The adjoint at each point is found by iteration, which contracts here."""
+    x, u, dt, tau = np.linspace(-4, 4, 161), np.linspace(-3, 3, 241), 0.1, 0.2
+    nodes, weights = np.polynomial.hermite_e.hermegauss(21)
+    logs = -((u**2 - 1) ** 2) / tau - u**2 / 2 + np.log((u[1] - u[0]) / np.sqrt(2 * np.pi))
+    value = x**2
+    for _ in range(10):
+        later = interpolate.CubicSpline(x, value)(x[:, None] + 0.5 * dt**0.5 * nodes) @ weights / weights.sum()
+        later, y = interpolate.CubicSpline(x, later), np.zeros_like(x)
+        for _ in range(60):
+            law = special.softmax(logs - np.outer(y, u) / tau, axis=1)
+            y += 0.3 * (later(x + dt * law @ u, 1) - y)
+        free = -tau * special.logsumexp(logs - np.outer(y, u) / tau, axis=1)
+        value = dt * (x**2 + free - y * (law @ u)) + later(x + dt * law @ u)
+    return np.interp(0.3, x, value), law[82] @ (u > 0), x[82]
+
+
+def test_a_law_with_two_modes(backend):
+    r, (objective, forward, state) = compiled(GEARS, backend).solve("relaxed"), gears_on_a_grid()
+    assert close(r.objective, objective)
+    draws = r.policy.sample(0, [state], 20000)
+    assert (draws > 0).mean() == pytest.approx(forward, abs=0.02)
+    assert (np.abs(draws) < 0.3).mean() < 0.02
+
+
+def test_twenty_states_and_twenty_actions():
+    solver = compiled("""
+        const d = 20
+        param A = [[0.3 * cos(i * (j + 1)) for j in range(d)] for i in range(d)]
+        state x[d] = 1
+        control u[d]
+        noise W[d]
+        entropy 0.2
+        horizon 1 steps 10
+        dx = (A @ x + u + 0.3 * A.T @ u) dt + 0.5 dW
+        cost running = x @ x + u @ (eye(d) + A @ A.T) @ u
+        cost terminal = x @ x""")
+    r, exact = solver.solve("relaxed"), solver.solve("riccati")
+    assert close(r.objective, exact.objective.mean)
+    assert r.policy(0, np.ones(20)) == pytest.approx(exact.policy(0, np.ones(20)), abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        """state x[2] ~ normal([1, 0], 0.3)
+        control u
+        noise W[2] correlation 0.4
+        entropy 0.6
+        horizon 1 steps 8
+        discount rate 0.3
+        dx = [x[1], u - t * x[0]] dt + (0.3 * x + 0.8 * u + 0.2) dW
+        cost running = x @ x + u^2 + u
+        cost terminal = 2 * (x[0] - 1)^2""",
+        """state x ~ uniform(0, 2)
+        control u
+        noise C ~ choice([0.5, 1.5], [0.3, 0.7])
+        entropy 0.5
+        horizon 4
+        next x = 0.8 * x + C * u + 0.3
+        reward running = -x^2 - u^2
+        basis polynomial(x, 2)""",
+    ],
+    ids=["control of the diffusion", "discrete time on a basis"],
+)
+def test_other_linear_quadratic_problems(source):
+    solver = compiled(source)
+    r, exact = solver.solve("relaxed"), solver.solve("riccati")
+    assert close(r.objective, exact.objective.mean) and close(r.value, exact.value.mean)
+    costs = r.simulate(20000).cost
+    assert abs(costs.mean() - exact.value.mean) < 4 * costs.std() / 20000**0.5
+
+
+def test_a_cost_that_is_not_linear_in_the_law():
+    r = compiled(SCALAR.replace("price * u^2", "avg(u)^2 + 3 * avg((u - avg(u))^2)")).solve()
+    curvatures = 1 / (1 + 0.1 * np.arange(11) / 1.25)
+    assert close(r.objective, curvatures[10] + 0.1 * curvatures[:10].sum() + 0.25 * np.log(13))
+    assert r.policy.sample(0, [1.0], 20000).var() == pytest.approx(1 / 13, rel=0.04)
+
+
+def test_bounded_actions_of_every_kind():
+    """The terminal cost is linear, so the adjoint is 1 and the law the same everywhere."""
+    r = compiled("""
+        state x = 0
+        control a[2] in simplex
+        control b in [0, 2]
+        control c[2] in ball(1)
+        entropy 0.5
+        horizon 1 steps 4
+        dx = (a[0] + c[0]) dt
+        cost running = (b - a[1])^2 + c[1] + 3
+        cost terminal = x""").solve()
+    first, b, angle, radius = np.random.default_rng(0).random((4, 10**6))
+    c = np.sqrt(radius) * np.array([np.cos(2 * np.pi * angle), np.sin(2 * np.pi * angle)])
+    weights = np.exp(-(first + c.sum(axis=0) + (2 * b - 1 + first) ** 2 + 3) / 0.5)
+    assert close(r.objective, -0.5 * np.log(weights.mean()), 5e-3)
+    draws = r.policy.sample(0, [0.0], 5000)
+    assert draws.mean(axis=0) == pytest.approx(
+        np.array([first, 1 - first, 2 * b, *c]) @ weights / weights.sum(), abs=0.03
+    )
+    assert draws[:, :2].sum(axis=1) == pytest.approx(1) and draws[:, :3].min() >= 0
+    assert draws[:, 2].max() <= 2 and np.linalg.norm(draws[:, 3:], axis=1).max() <= 1
+
+
+def test_a_weakly_noisy_oscillator_is_brought_to_rest():
+    r = compiled("""
+        state x[2] = [0, 1]
+        control u in [-1, 1]
+        noise W
+        entropy 0.02
+        horizon 6 steps 50
+        dx = [(1 - x[1]^2) * x[0] - x[1] + u, x[0]] dt + [0.05 * dW, 0]
+        cost running = x @ x + u^2""").solve(paths=1024)
+    assert r.converged and r.value.mean < 0.2 * r.baseline.mean
+
+
+def test_options_are_obeyed_and_a_seed_repeats():
+    solver, seen = compiled(SCALAR), []
+    r = solver.solve("relaxed", iterations=3, paths=256, eval_paths=500, particles=8, step=0.7, callback=seen.append)
+    assert list(r.history["paths"]) == [256] * 3 and r.paths == 500
+    assert [each.iteration for each in seen if each.iteration] == [1, 2, 3]
+    assert solver.solve("relaxed", seed=3).objective == solver.solve("relaxed", seed=3).objective != r.objective
+    for call in (lambda: r.policy(2, [1.0]), lambda: r.policy.sample(0, [1.0], 0), lambda: r.q(0, [1.0], [1.0, 2.0])):
+        with pytest.raises(ctlc.SpecError):
+            call()
+
+
+@pytest.mark.parametrize(
+    ("source", "params", "message"),
+    [
+        (SCALAR, {"price": -1}, "unbounded below"),
+        (SCALAR, {"final": -4}, "unbounded below"),
+        (GEARS, {"quartic": -1e-4}, "unbounded below"),
+        (SCALAR + "\nreference u ~ gibbs(u)", {}, "line 14.*cannot be normalised"),
+        (SCALAR + "\ncost terminal = 1 if x > 0 else 0", {}, "line 14.*jumps"),
+    ],
+    ids=["concave", "Riccati blows up", "far away", "reference", "jump"],
+)
+def test_problems_without_an_answer_name_the_cause(source, params, message):
+    with pytest.raises(ctlc.SolveError, match=message):
+        compiled(source).solve("relaxed", params=params)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("entropy tau", "", "needs an entropy line"),
+        ("report end = x", "reference u ~ choice([-1, 1])", "line 13.*with a density"),
+        ("report end = x", "learn k = 0\ncost terminal = k^2", "line 13.*no learn values"),
+        ("price * u^2", "abs(u - avg(u))", "line 11.*mixes a control with an avg"),
+    ],
+)
+def test_problems_that_do_not_suit_are_refused(old, new, message):
+    with pytest.raises(ctlc.SpecError, match=message):
+        compiled(SCALAR.replace(old, new)).solve("relaxed")
