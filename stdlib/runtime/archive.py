@@ -79,9 +79,9 @@ class Archive:
 
     def packed(self, contents: Mapping[str, Any]) -> bytes:
         """The same values always give the same bytes."""
-        packed = io.BytesIO()
+        packed, text = io.BytesIO(), json.dumps({**contents, "arrays": len(self._arrays)}, indent=1)
         with zipfile.ZipFile(packed, "w") as file:
-            file.writestr(zipfile.ZipInfo(CONTENTS), json.dumps(contents, indent=1), zipfile.ZIP_DEFLATED)
+            file.writestr(zipfile.ZipInfo(CONTENTS), text, zipfile.ZIP_DEFLATED)
             for name, array in self._arrays.items():
                 member = io.BytesIO()
                 np.lib.format.write_array(member, array, allow_pickle=False)
@@ -98,6 +98,8 @@ class Archive:
                 for name in file.namelist()
                 if name.endswith(".npy")
             }
+        if len(arrays) != contents.get("arrays", len(arrays)):
+            raise ValueError("an array is missing")
         return cls(arrays), contents
 
 

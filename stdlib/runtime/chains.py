@@ -98,6 +98,7 @@ class Chains:
         shared = run.upload({**self.buffers, **(buffers or {})}, self.precision)
         launches = -(-steps // _LONGEST_LAUNCH[self.precision])
         for n in range(launches):
+            run.watch.require_time("running its chains")
             length = steps * (n + 1) // launches - steps * n // launches
             inputs = shared | {f"{name} before": values for name, values in self.carried.items()}
             launch = (kernel, self.precision, Paths(self.count, run.seed, next(self.sweeps)), inputs)

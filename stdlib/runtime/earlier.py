@@ -11,6 +11,8 @@ from .errors import SpecError
 from .run import Run
 from .saving import restored
 
+AFRESH = "paths were not finite under the policy of start, so the search began afresh"
+
 
 def behind(function: Any) -> Any:
     """The object of which one of a result's functions is a method."""

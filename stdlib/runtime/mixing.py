@@ -61,7 +61,6 @@ def settle(
             break
         if pilot.age > 1000:
             run.tell("burning in", pilot.age / most)
-        run.watch.require_time("burning in")
         before = after
     name, place = state_at(run, int(restless.argmax()))
     raise NotSettled(

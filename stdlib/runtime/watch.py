@@ -20,6 +20,7 @@ T = TypeVar("T")
 _SEARCH, _ALL = 0.75, 0.96  # shares of the time limit, after which the search and all other work end
 _UNHURRIED = 0.25  # of the search's time, within which it runs as it would with no limit
 _GRACE = 0.4  # seconds from Ctrl-C to the end of the final estimate
+_OPERATIONS_A_SECOND = 4e9  # on a slow processor
 _FIRST_PORTION, _LEAST_PORTION = 256, 64
 _CAUSES = {"time_limit": "the time limit", "callback": "the callback", "interrupt": "Ctrl-C"}
 _aborting: set[Any] = {signal.default_int_handler}
@@ -95,6 +96,12 @@ class Watch:
             return count
         self._cut()
         return 0
+
+    def budget(self, operations: float) -> float:
+        """So many arithmetic operations, or as many as are sure to fit in the time left."""
+        if (affordable := _OPERATIONS_A_SECOND * max(self.seconds_left(), 0.01)) < operations:
+            self._cut()
+        return min(operations, affordable)
 
     def extra(self, name: str, compute: Callable[[], T]) -> T | None:
         """What the result can do without, or None if the time runs out first."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..bound import dual_bound
-from ..earlier import behind
+from ..earlier import AFRESH, behind
 from ..envelope import sensitivities_of_optimum
 from ..errors import SolveError
 from ..options import PATH_COUNT, Rule, one_of, positive, whole
@@ -66,7 +66,7 @@ def solve(run: Run, start: Result | None = None) -> Result:
         lend_feedback(search)
     result = _result(search, heat)
     if start and not search.resumed:
-        result.warnings.append("paths were not finite under the policy of start, so the search began afresh")
+        result.warnings.append(AFRESH)
     return result
 
 

@@ -77,7 +77,6 @@ def converge(
             return window
         if is_past_transient and run.watch.stopping():
             return window
-        run.watch.require_time("measuring")
         run.tell("measuring", min(steps / most, 1))
         steps *= 2
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..device import Paths
+from ..earlier import AFRESH, behind
 from ..errors import SolveError
 from ..options import PATH_COUNT, Rule, positive, whole
 from ..result import Estimate, Result
@@ -33,7 +34,7 @@ _HOT = 1e12  # a temperature at which the Gibbs law is the reference law
 _BATCH = 1 << 14
 
 
-def solve(run: Run) -> Result:
+def solve(run: Run, start: Result | None = None) -> Result:
     entropy = float(run.call("settings")["entropy"])
     engine = Engine(run, _HOT, outcome_table(run), run.options.get("precision", "float64"))
     state = run.device.to_numpy(engine.start(Paths(1, run.seed, TRAINING)))
@@ -43,7 +44,9 @@ def solve(run: Run) -> Result:
     first = Step(nothing(run, len(state)), effort, centre, scale, np.eye(len(centre)))
     duration = run.dt * float(np.sum(float(run.call("settings")["discount"]) ** np.arange(run.steps)))
     search = Search(Tuner(engine, centre, scale), first, entropy, duration)
-    converged = search.run()
+    afresh, converged = start is not None and not search.resume(behind(start.simulate)), False
+    with run.watch.abandoned_when(lambda: search.begun and run.watch.stopping()):
+        converged = search.run()
     best, history = search.best, search.history
     kept = replace(best.engine, run=replace(run, callback=None), precision="float64")
     rollouts = LawRollouts(kept.run, engine=kept, steps=best.steps)
@@ -51,7 +54,7 @@ def solve(run: Run) -> Result:
         recorded = rollouts.record(Paths(512, run.seed, TRAINING))
         require_no_jumps(run, recorded["recorded states"], recorded["recorded actions"])
     found, paths = _estimates(
-        run, rollouts, entropy * duration * constant.mean if history else 0.0, bool(entropy and history)
+        run, rollouts, entropy * duration * constant.mean if search.begun else 0.0, bool(entropy and search.begun)
     )
     value, objective = found.pop("path cost"), found.pop("path objective")
     objective = Estimate(objective.mean, math.hypot(objective.stderr, entropy * duration * constant.stderr))
@@ -66,11 +69,11 @@ def solve(run: Run) -> Result:
         paths=paths,
         value=value,
         objective=objective,
-        baseline=_baseline(kept.run),
+        baseline=run.watch.extra("baseline", lambda: _baseline(kept.run)),
         reports={name.removeprefix("report "): each for name, each in found.items()} or None,
         converged=converged,
         history=np.array(records, dtype=[("iteration", int), ("value", float), ("paths", int)]),
-        warnings=_warnings(best, objective, converged),
+        warnings=_warnings(best, objective, converged) + [AFRESH] * afresh,
         policy=policy,
         simulate=rollouts.simulate,
         adjoint=policy.adjoint,
@@ -87,8 +90,10 @@ def _estimates(run: Run, rollouts: LawRollouts, constant: float, charged: bool) 
     random = facts["random"] or not facts["continuous"] or any(step.effort.moves for step in rollouts.steps)
     most = int(np.clip(_ESTIMATE_BUDGET / sum(map(engine.work, rollouts.steps)), 1024, 1 << 19))
     done, wanted = 0, run.options.get("eval_paths", min(2048, most)) if random else 1
-    while done < wanted:
-        journey = Journey(engine, paths := Paths(min(_BATCH, wanted - done), run.seed, ESTIMATES, done))
+    # Small enough that Ctrl-C is noticed soon.
+    batch = int(np.clip(_ESTIMATE_BUDGET / 16 / sum(map(engine.work, rollouts.steps)) // 1024 * 1024, 2048, _BATCH))
+    for _, count in run.watch.portions(0, 2**62, batch):
+        journey = Journey(engine, paths := Paths(min(count, wanted - done), run.seed, ESTIMATES, done))
         for _ in journey.through(rollouts.steps):
             pass
         cost = journey.steadied()
@@ -103,7 +108,8 @@ def _estimates(run: Run, rollouts: LawRollouts, constant: float, charged: bool) 
             each.add(outputs[name])
         done += paths.count
         found = {name: each.estimate(random, 1 if name in names else facts["sign"]) for name, each in moments.items()}
-        run.tell("estimating", done / wanted)
+        if run.tell("estimating", done / wanted) and run.watch.stopping():
+            break
         if done == wanted and random and "eval_paths" not in run.options:
             looseness = {"path objective": 1, "path cost": 2}
             ratios = [
@@ -112,6 +118,8 @@ def _estimates(run: Run, rollouts: LawRollouts, constant: float, charged: bool) 
             ]
             if (needed := done * min(max(ratios), 1e3) ** 2) > done:
                 wanted = min(most, 1024 * math.ceil(1.1 * needed / 1024))
+        if done >= wanted:
+            break
     return found, done
 
 
@@ -132,6 +140,6 @@ def _warnings(best: Trial, objective: Estimate, converged: bool) -> list[str]:
         )
     if shortfall > max(_RELATIVE_ERROR * abs(objective.mean), objective.stderr):
         warnings.append(f"clouds resolve the law of actions only roughly; the objective may be out by {shortfall:.2g}")
-    if not converged:
+    if not (converged or run.watch.stopped):
         warnings.append("the objective had not settled; try more paths or more iterations")
     return warnings

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..device import Paths
+from ..earlier import misfit, nearest_knots, require_same
 from ..errors import SolveError, located
 from .law import TRAINING, Engine, LawRollouts, Step
 from .samples import CALM, Samples
@@ -16,6 +17,7 @@ from .tuning import Tuner
 
 _MOST_ITERATIONS, _PATIENCE = 30, 4
 _SWEEP_BUDGET = 2e10  # arithmetic operations
+_FORM_OF_LAW = ("coordinates", "separable", "gaussian", "continuous")
 
 
 @dataclass(frozen=True)
@@ -58,13 +60,38 @@ class Search:
         samples, journey = forward(tuner.engine, steps, self._paths, forward(tuner.engine, steps, 256, None)[0])
         self._start = self._last = self.best = Trial(tuner.engine, steps, samples, journey.steadied(CALM))
         self.history: list[tuple[float, int]] = []  # each iteration's objective and paths
+        self._resumed = False
+
+    @property
+    def begun(self) -> bool:
+        """Whether `best` is more than the reference law."""
+        return self._resumed or bool(self.history)
+
+    def resume(self, earlier: LawRollouts) -> bool:
+        """Takes the laws of an earlier result as the best so far, unless paths fail under them."""
+        run, there = self._run, earlier.run
+        require_same(run, there, ("states", "controls"))
+        forms = [
+            (each.facts["basis"] and each.facts["basis"][0], *map(each.facts.get, _FORM_OF_LAW))
+            for each in (run, there)
+        ]
+        if forms[0] != forms[1]:
+            raise misfit("its basis or its kind of law is another")
+        assert earlier.engine
+        engine = replace(self._tuner.engine, temperature=self._entropy or earlier.engine.temperature)
+        steps = [earlier.steps[n] for n in nearest_knots(run.steps, len(earlier.steps))]
+        trial = self._trial(engine, steps, forward(engine, steps, 256, None)[0])
+        if trial.sound:
+            self._start = self._last = self.best = trial
+        self._resumed = trial.sound
+        return self._resumed
 
     def run(self) -> bool:
         """Whether the objective settled."""
         planned, samples = self._run.options.get("iterations"), self._start.samples
         converged, stalled, restarted = False, 0, False
         while len(self.history) < (_MOST_ITERATIONS if planned is None else planned):
-            before, best, begun = self._last, self.best, bool(self.history)
+            before, best, begun = self._last, self.best, self.begun
             try:
                 trial = self._iterate(samples, best.samples)
             except SolveError as error:
@@ -92,6 +119,9 @@ class Search:
     def _iterate(self, samples: Samples, sizing: Samples, kinks: bool = True) -> Trial:
         engine = replace(self._tuner.engine, temperature=self._entropy or self._vanishing())
         steps = backward(replace(self._tuner, engine=engine), samples, self._first, kinks=kinks)
+        return self._trial(engine, steps, sizing)
+
+    def _trial(self, engine: Engine, steps: list[Step], sizing: Samples) -> Trial:
         if not self._sized:
             self._sized = True
             self._paths = int(np.clip(_SWEEP_BUDGET / sum(map(engine.work, steps)) // 256 * 256, 512, 4096))

@@ -89,7 +89,7 @@ def _asymptotic_variance(windows: np.ndarray, duration: float) -> Estimate:
 
 def averages(source: Chains, h: ValueFunction, memory: int | None, budget: float = BUDGET) -> Averages:
     """`memory` is None for a discounted chain that does not settle before its discount has become negligible."""
-    run, alpha = source.run, discount_factor(source.run)
+    run, alpha, budget = source.run, discount_factor(source.run), source.run.watch.budget(budget)
     averager = Averager(h, 5 if budget < BUDGET / 8 and not run.facts["continuous"] else None)
     lead = max(_BURN_IN * memory, run.options.get("burn_in", 0)) if memory else int(discount_horizon(alpha))
     steps = budget / averager.work

@@ -97,7 +97,8 @@ def _until_precise(equations: Equations, chains: Chains, guess: np.ndarray) -> l
     windows: list[Window] = []
     steps, most = _SHORTEST * equations.memory // 2, _BUDGET / (equations.work() * chains.count)
     while True:
-        windows.append(equations.window(chains, steps, guess))
+        with chains.run.watch.abandoned_when(lambda: len(windows) > 1 and chains.run.watch.stopping()):
+            windows.append(equations.window(chains, steps, guess))
         found = solution(equations, windows)
         wanted = min(most, 1.2 * found.steps * (found.relative_error(equations.whitening.rank) / _RELATIVE_ERROR) ** 2)
         if len(windows) > 1 and (not wanted > 1.25 * found.steps or chains.run.watch.stopping()):

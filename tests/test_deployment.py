@@ -1,0 +1,134 @@
+"""A policy for one state, as a numpy file and as a torch module, against the formula written by hand."""
+
+import copy
+import json
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from kept_samples import REGULATOR, SOFT, solved, solver_of
+from samples import output_of
+
+import ctlc
+
+WRITTEN = """\
+const d = 20
+param gains[d] = [1 / (1 + i) for i in range(d)]
+param table[3] = [5, 6, 7]
+param σ = 2
+state x[d] = 0
+state v = 0
+control u[d] in [-0.5, 0.5]
+control training
+policy u = -gains * x * (1 + t) + mean(x)
+policy training = erf(v) + table[floor(clip(v, 0, 2))] + (max(x)^2 if v > 0 else softplus(σ * v)) + atan2(v, σ)
+horizon 1 steps 4
+dx = u dt
+dv = training dt
+cost terminal = v
+"""
+POINTS = np.random.default_rng(0).standard_normal((6, 21))
+
+
+def written(t, point):
+    x, v = point[:-1], point[-1]
+    u = np.clip(-x / np.arange(1, 21) * (1 + min(t // 0.25, 3) * 0.25) + x.mean(), -0.5, 0.5)
+    branch = x.max() ** 2 if v > 0 else math.log1p(math.exp(3 * v))
+    return np.append(u, math.erf(v) + 5 + int(np.clip(v, 0, 2)) + branch + math.atan2(v, 3))
+
+
+@pytest.fixture(scope="module")
+def policy():
+    return solver_of(WRITTEN).solve(params={"σ": 3}).policy
+
+
+def test_one_state_and_many_get_the_written_action(policy):
+    for t in (0, 0.25, 0.6, 1):
+        expected = np.array([written(t, point) for point in POINTS])
+        assert policy(t, POINTS) == pytest.approx(expected, abs=1e-13)
+        assert np.array([policy(t, list(point)) for point in POINTS]) == pytest.approx(expected, abs=1e-13)
+    assert policy.sample(0, POINTS[0], 3) == pytest.approx(np.tile(written(0, POINTS[0]), (3, 1)))
+
+
+@pytest.mark.parametrize("name", ["langevin", "riccati", "endless riccati"])
+def test_the_kernel_for_one_state_agrees_with_array_code(name):
+    policy = solved(name).policy
+    for t, x in ((0, 1.0), (0.5, -0.3), (1, 4)):
+        assert policy(t, x) == pytest.approx(policy(t, [[x]])[0], rel=1e-12)
+
+
+def test_threads_share_a_policy(policy):
+    def all_right(n):
+        expected = written(n / 4, POINTS[n])
+        return all(np.abs(policy(n / 4, POINTS[n]) - expected).max() < 1e-12 for _ in range(3000))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(all_right, range(4)))
+
+
+@pytest.mark.parametrize(
+    ("t", "x", "message"),
+    [
+        (-0.1, POINTS[0], "times from 0 to 1"),
+        (1.1, POINTS[0], "times from 0 to 1"),
+        (math.nan, POINTS[0], "times from 0 to 1"),
+        ("now", POINTS[0], "must be a number"),
+        (0, [1.0], r"shape \(21,\)"),
+        (0, ["far"] * 21, "numbers"),
+        (0, POINTS[0] * math.inf, "finite"),
+    ],
+)
+def test_bad_calls_of_a_policy(policy, t, x, message):
+    with pytest.raises(ctlc.SpecError, match=message):
+        policy(t, x)
+
+
+def test_an_exported_file_needs_only_numpy(policy, tmp_path):
+    others = ["langevin", "riccati", "policy_iteration"]
+    policy.export_numpy(tmp_path / "written.py")
+    for name in others:
+        solved(name).policy.export_numpy(tmp_path / f"{name}.py")
+    script = f"""
+import json, sys
+sys.modules.update(dict.fromkeys(["ctlc", "numba", "scipy", "torch"]))
+import written
+points = {POINTS.tolist()}
+found = [written.policy(0.6, points), written.policy(1, points[0])]
+print(json.dumps([each.tolist() for each in found + [__import__(name).policy(0.5, [0.7]) for name in {others}]]))
+"""
+    many, one, *actions = json.loads(output_of("-c", script, cwd=tmp_path))
+    assert np.array(many) == pytest.approx(np.array([written(0.6, point) for point in POINTS]), abs=1e-13)
+    assert one == pytest.approx(written(1, POINTS[0]), abs=1e-13)
+    assert actions == [solved(name).policy(0.5, [[0.7]])[0].tolist() for name in others]
+
+
+def test_a_file_name_is_only_quoted_in_an_export(tmp_path):
+    (spec := tmp_path / "a'''{x}.ctl").write_text(SOFT)
+    ctlc.compile(spec).solve("riccati").policy.export_numpy(tmp_path / "made.py")
+    assert output_of("-c", "import made; print(made.SPEC)", cwd=tmp_path).strip() == spec.name
+
+
+@pytest.mark.parametrize("name", ["relaxed", "pege"])
+def test_a_policy_that_is_no_formula_says_so(name, tmp_path):
+    with pytest.raises(ctlc.SpecError, match="cannot be exported.*save the result"):
+        solved(name).policy.export_numpy(tmp_path / "policy.py")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.torch
+def test_the_torch_module_acts_and_differentiates(policy):
+    import torch
+
+    module, points = policy.to_torch(), torch.tensor(POINTS, requires_grad=True)
+    expected = np.array([written(0.6, point) for point in POINTS])
+    assert isinstance(module, torch.nn.Module)
+    assert module(0.6, points.reshape(2, 3, 21)).detach().numpy() == pytest.approx(expected.reshape(2, 3, 21))
+    assert torch.autograd.gradcheck(lambda x: module(0.6, x), points[0])
+    single = copy.deepcopy(module).float()(torch.tensor(0.6), points.detach().float())
+    assert single.dtype == torch.float32 and single.numpy() == pytest.approx(expected, abs=1e-5)
+    network, x = solved("langevin").policy, torch.tensor([0.7], dtype=torch.float64)
+    assert network.to_torch()(0.5, x).item() == pytest.approx(network(0.5, [[0.7]]).item())
+    # The last gain of the regulator is -pull / (1 + pull dt).
+    exact = solver_of(REGULATOR).solve("riccati").policy.to_torch()
+    assert torch.autograd.functional.jacobian(lambda x: exact(0.75, x), x).item() == pytest.approx(-0.8)
