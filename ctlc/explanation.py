@@ -9,6 +9,7 @@ import numpy as np
 import sympy
 
 from ctlc.compiler import graph
+from ctlc.compiler.checker import check_stored
 from ctlc.compiler.equations import Equations, layout, notation, terms
 from ctlc.compiler.equations.statement import Policies
 from ctlc.compiler.equations.verification import Verdict, verify
@@ -18,7 +19,8 @@ from ctlc.compiler.model_code import model_data, model_source
 from ctlc.compiler.problem import PARTICLE, Problem
 from ctlc.stdlib.algorithms import objection
 from ctlc.stdlib.policies import NEURON, Network, project, smooth_flag
-from ctlc.stdlib.runtime.model import unknown
+from ctlc.stdlib.runtime.model import Values, unknown
+from ctlc.stdlib.runtime.result import Result
 
 _ASCII = str.maketrans({"∂": "d", "δ": "d", "∇": "grad", "𝒜": "A"})
 _MOST_NUMBERS = 16  # of a param whose value is shown
@@ -27,10 +29,10 @@ _MOST_NUMBERS = 16  # of a param whose value is shown
 class Explanation:
     """`formulas` maps each left side, as printed, to its right side in sympy."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, params: Values | None = None, algorithm: str | None = None) -> None:
         self.name = problem.name
-        self._params = _param_values(problem)
-        self._equations = Equations(problem, _policies(problem))
+        self._params = _param_values(problem, params or {})
+        self._equations = Equations(problem, _policies(problem, algorithm))
         self.passages = self._param_passages(problem) + self._equations.passages
         entries = [entry for formula in self._equations.formulas for entry in formula.entries]
         self.formulas: dict[str, sympy.Expr] = {notation.text(left): right for left, right in entries}
@@ -48,6 +50,10 @@ class Explanation:
     def latex(self, document: bool = True) -> str:
         """A whole document, or else the part to paste into one that uses amsmath."""
         return layout.as_latex(self.passages, self.name, document)
+
+    def html(self) -> str:
+        """The text in sections, as reports hold it."""
+        return layout.as_html(self.passages)
 
     def verify(self) -> list[Verdict]:
         """For each derivative: its name, its relative error against finite differences, and a verdict."""
@@ -74,21 +80,27 @@ class Explanation:
         return [layout.Passage("Params", " ".join(notes), formulas)] * bool(problem.params)
 
 
+def of_result(result: Result) -> Explanation:
+    """With the params and the algorithm of that run."""
+    assert result.spec
+    return Explanation(check_stored(result.spec), result.params, result.algorithm)
+
+
 def _rounded(value: float) -> sympy.Expr:
     return terms.number(float(f"{value:.7g}"))
 
 
-def _param_values(problem: Problem) -> dict[str, np.ndarray]:
+def _param_values(problem: Problem, overrides: Values) -> Values:
     scope: dict[str, Any] = {}
     exec(model_source(problem, "", "ctlc"), scope)
-    return scope["MODEL"].resolve(model_data(problem), {})
+    return scope["MODEL"].resolve(model_data(problem), overrides)
 
 
-def _policies(problem: Problem) -> Policies:
+def _policies(problem: Problem, algorithm: str | None) -> Policies:
     """The written policies, and the default one if langevin would train it."""
     actions = {control.buffer: project(control, control.policy) for control in problem.controls if control.policy}
     chosen = problem.solves[0].algorithm if problem.solves else "relaxed" if problem.action_references else "langevin"
-    if len(actions) == len(problem.controls) or chosen != "langevin" or objection("langevin", problem):
+    if len(actions) == len(problem.controls) or (algorithm or chosen) != "langevin" or objection("langevin", problem):
         return Policies(actions)
     network = Network(problem, graph.whole(0))
     found: dict[Buffer, Buffer] = {}

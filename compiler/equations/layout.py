@@ -1,4 +1,4 @@
-"""Sections of formulas as a page: plain text, LaTeX or Markdown."""
+"""Sections of formulas as a page: plain text, LaTeX, Markdown or HTML."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import re
 import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from html import escape
 
 import sympy
 
@@ -16,6 +17,7 @@ _WIDTH = 110
 _WIDEST_LIST = 60  # characters; a longer array gets a line for each entry
 _LATEX_WIDTH = 75  # characters of text that fill a line of LaTeX
 _ROWS_OF_A_DISPLAY = 40
+_NAME = r"[^\W⁰¹²³⁴-⁹]+′*"
 _DOCUMENT = r"""\documentclass{article}
 \usepackage{amsmath}
 \allowdisplaybreaks
@@ -92,6 +94,22 @@ def as_markdown(passages: list[Passage]) -> str:
         ]
         blocks += [f"$$\\begin{{aligned}}\n{rows}\n\\end{{aligned}}$$" for rows in _displays(passage)]
     return "\n\n".join(filter(None, blocks))
+
+
+def as_html(passages: list[Passage]) -> str:
+    blocks = []
+    for passage in passages:
+        note = passage.prose(lambda name: f"<var>{_marked_up(name)}</var>", escape)
+        lines = [_marked_up(f"{notation.text(left)} = {notation.text(right)}") for left, right in passage.rows()]
+        formulas = "".join(f'<div class="formula">{line}</div>' for line in lines)
+        blocks.append(f"<section><h3>{escape(passage.title)}</h3>{f'<p>{note}</p>' * bool(note)}{formulas}</section>")
+    return "".join(blocks)
+
+
+def _marked_up(text: str) -> str:
+    """With minus signs, and subscripts on single letters."""
+    signed = re.sub(r"(?<!\de)-", "−", escape(text))
+    return re.sub(rf"(?<!\w)(d?[^\W_]|∇|max|min)_({_NAME}(?:,{_NAME})*)", r"\1<sub>\2</sub>", signed)
 
 
 def _entity(found: re.Match[str]) -> str:

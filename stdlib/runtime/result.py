@@ -98,6 +98,23 @@ class Result:
 
         save(self, path)
 
+    def plot(self, path: File | None = None, **options: Any) -> Any:
+        """A matplotlib figure, written to `path` if one is given. The options are `kinds`, `paths` and `columns`."""
+        from .display.plots import plot
+
+        return plot(self, path, **options)
+
+    def write_report(self, path: File) -> None:
+        """Writes one self-contained HTML file with the figures, the pictures and the mathematics."""
+        from .display.report import write_report
+
+        write_report(self, path)
+
+    def _repr_html_(self) -> str:
+        from .display.html import result_html
+
+        return result_html(self)
+
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Estimate):

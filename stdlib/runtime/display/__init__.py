@@ -1,0 +1,1 @@
+"""Results for the eye: tables, pictures and reports."""
