@@ -26,6 +26,7 @@ class Switch:
     terminal: Node
     span: Span
     shared: bool  # the same on all paths, so that no noise smooths it
+    grazing: bool = False  # of the one path without noise against a boundary, which matters only close to an answer
 
 
 class Suspects:
@@ -64,15 +65,21 @@ class Suspects:
         return [*self._stop(), *found]
 
     def _stop(self) -> list[Switch]:
-        """The step at which a path stops for certain. Its cost jumps with that unless noise blurs the boundary."""
+        """Whether a path stops for certain, and when. Its cost jumps with those unless noise blurs the boundary."""
         loop, stop = self._loop, self._loop.problem.stop
         if not (loop.stopping and stop and ALIVE in steered_states(loop)):
             return []
-        steps, test = (
+        shared = loop.closed(scalar(_count(stop.test))).node.level < Level.PATH
+        noisy = loop.problem.start_draws or loop.problem.step_draws
+        grazing = all(state.motion for state in loop.problem.states) and not (shared or noisy)
+        whether, when = (
+            _count(apply("lt", 0, graph.load(ALIVE))),
             loop.closed(scalar(_count(loop.stopping.goes_on))).node,
-            loop.closed(scalar(_count(stop.test))).node,
         )
-        return [Switch(steps, graph.ZERO, stop.span, test.level < Level.PATH)]
+        return [
+            Switch(running, last, stop.span, shared, grazing)
+            for running, last in ((graph.ZERO, whether), (when, graph.ZERO))
+        ]
 
     def _find(self, roots: list[Node], ops: tuple[str, ...]) -> list[Node]:
         return [node for node in walk(roots) if node.op in ops and node.kind != "int" and node in self._active]

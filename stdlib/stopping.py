@@ -92,11 +92,23 @@ class _Step:
         self._start = {buffer: read(buffer) for buffer in self._shocks} | {_SHARE: scalar(0)}
         self._end = {s.buffer: arrays.substitute(s.next, calm) for s in problem.states if s.shock} | {_SHARE: scalar(1)}
 
+    def stop(self, test: Node) -> _Crossing:
+        """At once if the test holds as the step starts, and otherwise within it."""
+        within = self.crossing(test) if graph.dependents([test], self._shocks) else self._at_start(ZERO)
+        points = (_chosen(test, self._start, point) for point in (within.at, within.beyond))
+        return _Crossing(where(test, 1, within.chance), *points)
+
+    def _at_start(self, chance: Node) -> _Crossing:
+        return _Crossing(chance, self._start, self._start)
+
     def crossing(self, test: Node, negated: bool = False) -> _Crossing:
         if test.op == "not":
             return self.crossing(test.args[0], not negated)
         if test.op in ("eq", "ne") or not graph.dependents([test], self._shocks):
-            return _Crossing(where(test, *((0, 1) if negated else (1, 0))), self._start, self._start)
+            holds = (
+                apply("not", test) if negated else test
+            )  # one that holds at one end only, as on a date, opens no step
+            return self._at_start(where(apply("and", holds, _at(holds, self._end)), 1, 0))
         if test.op in ("and", "or"):
             a, b = (self.crossing(each, negated) for each in test.args)
             return _joined(a, b, either=(test.op == "or") != negated)
@@ -157,7 +169,7 @@ class Stopping:
 
     def __init__(self, problem: Problem) -> None:
         assert problem.stop
-        self._crossing = crossing = _Step(problem).crossing(problem.stop.test)
+        self._crossing = crossing = _Step(problem).stop(problem.stop.test)
         before, lot = graph.load(ALIVE), problem.stop.lot
 
         def weight(chance: Node) -> Node:

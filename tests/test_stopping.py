@@ -119,6 +119,51 @@ def test_a_crossing_without_noise_is_interpolated():
     assert result.reports["end"].mean == pytest.approx([1, 3.75, 1.25])
 
 
+def test_a_barrier_that_is_watched_on_dates_only():
+    source = """
+        state x = 0
+        noise W
+        horizon 1 steps 10
+        dx = dW
+        stop when x >= 0.5 and t == 0.3
+        report early = t < 1
+    """
+    assert_near(solve(source, paths=20_000).reports["early"], norm.sf(0.5 / 0.3**0.5))
+
+
+def test_a_correlated_state_stops_where_the_noise_takes_it():
+    source = """
+        state x = 0
+        state y = 0
+        noise W[2] correlation 0.6
+        horizon 20 steps 100
+        dx = dt + dW[0]
+        dy = 2 * dW[1]
+        stop when x >= 1
+        report time = t
+        report y = y
+    """
+    reports = solve(source, paths=100_000).reports
+    assert_near(reports["time"], 1)
+    assert_near(reports["y"], 0)
+
+
+def test_least_time_without_noise():
+    source = """
+        state x = 0
+        state v = 0
+        control u in [-1, 1]
+        horizon 3 steps 60
+        dx = v dt
+        dv = u dt
+        stop when x >= 1
+        cost running = 1
+        cost terminal = 10 * (1 - x)^2
+    """
+    result = solve(source)
+    assert result.value.mean + 2 * result.step_bias.mean == pytest.approx(2**0.5, abs=1e-3)
+
+
 def test_ruin_in_discrete_time_is_a_hard_stop():
     source = """
         state x = 2

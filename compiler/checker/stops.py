@@ -24,7 +24,8 @@ def stop(problem: Problem, evaluator: Evaluator, lines: Sequence[syntax.Stop]) -
     shaken = {each.buffer for each in problem.states if each.shock and noises & set(buffers_read(each.shock.nodes))}
     for line in lines:
         value, span = value_for(evaluator, line.test, _USE), line.test.span
-        admit(evaluator, value, line.test, _USE, problem.steps)  # the last step looks ahead to the horizon
+        if problem.continuous:  # the last step looks ahead to the horizon
+            admit(evaluator, value, line.test, _USE, problem.steps)
         if value.size != 1:
             message = f"a stop test must be a single test, but this has {shapes.describe(value.shape)}"
             raise span.error(message, "reduce it before comparing, as in max(x) >= 1 or norm(x) >= 1")

@@ -65,6 +65,7 @@ def plan(problem: Problem, target: Target) -> Plan:
         "network": _network_facts(problem),
         "switches": [(switch.span.located, switch.shared) for switch in switches],
         "kinks": len(kinks.nodes),
+        "grazing": [switch.grazing for switch in switches],
         "roots": [span.located for span in suspects.roots()],
     }
     return with_bound(problem, Plan(kernels, [*rollout_functions(loop), _settings(loop), *references], facts))

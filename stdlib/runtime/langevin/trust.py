@@ -67,6 +67,8 @@ def _jump(search: Search, line: Line) -> tuple[Place, bool] | None:
     for number, switch in enumerate(search.run.facts["switches"]):
         key, crossings = f"switch {number}", []
         for n in sorted(range(len(scans) - 1), key=lambda n: abs(distances[n] + distances[n + 1])):
+            if search.run.facts["grazing"][number] and abs(distances[n] + distances[n + 1]) > 1:
+                break
             finite = np.isfinite(scans[n]["path cost"] + scans[n + 1]["path cost"])
             crossed = np.flatnonzero((scans[n][key] != scans[n + 1][key]) & finite)
             crossings += [(path, distances[n], distances[n + 1]) for path in crossed[:2]]
