@@ -20,6 +20,7 @@ from ctlc.stdlib.traces import coefficients
 from ctlc.stdlib.value_plan import value_objection, value_plan
 
 FEATURES: tuple[str, ...] = ()
+_RAMPS, _MOST_RAMPED = 16, 2  # for each action, if there are so few
 _MOST_POLICY_SLOPES = 64
 _MOST_POLICY_FEATURES = 32  # with many states; beyond this the policy is affine
 
@@ -35,7 +36,7 @@ def plan(problem: Problem, target: Target) -> Plan:
     free = [control for control in problem.controls if control.policy is None]
     buffers, size = [control.buffer for control in free], sum(read(control.buffer).size for control in free)
     features = Features(problem, Buffer("all states", (state_vector(problem).size,), Level.PATH))
-    standard, shapes = _policy_features(features)
+    standard, shapes = _policy_features(features, size if size <= _MOST_RAMPED else 0)
     raw = arrays.elementwise(
         add,
         arrays.matmul(_shared("policy slope", size, standard.size), standard),
@@ -52,7 +53,10 @@ def plan(problem: Problem, target: Target) -> Plan:
         Function("interior", "Actions strictly inside their domains.", {"actions": inside}, per_path=True),
         *_lookahead(tried, features, trial),
     ]
-    facts = found.facts | {"free actions": size, "constrained": any(control.domain for control in free)}
+    facts = found.facts | {"ramps": [_RAMPS] * size if size <= _MOST_RAMPED else []}
+    moved = graph.dependents([problem.running], buffers)
+    facts["kinked"] = any(node.op in ("abs", "min", "max", "where") for node in moved)
+    facts |= {"free actions": size, "constrained": any(control.domain for control in free)}
     return Plan(found.kernels, found.functions + functions, facts)
 
 
@@ -64,7 +68,7 @@ def _clipped(x: Array, name: str) -> Array:
     return arrays.elementwise(clip, x, _shared(f"{name} low", x.size), _shared(f"{name} high", x.size))
 
 
-def _policy_features(features: Features) -> tuple[Array, list[Array]]:
+def _policy_features(features: Features, ramped: int) -> tuple[Array, list[Array]]:
     """The standardised states, and scalar functions of the states held within the box of those that were visited.
 
     Outside that box the policy is affine, so that no polynomial throws a stray chain further out.
@@ -84,6 +88,13 @@ def _policy_features(features: Features) -> tuple[Array, list[Array]]:
     entries = arrays.stack([scalar(1), *(scalar(vector.at(k)) for vector in vectors for k in range(vector.size))])
     entries = arrays.substitute(entries, own | {features.x: near})
     nodes = [graph.ONE, *(held.at(n) for n in range(x.size)), *(entries.at(k) for k in range(entries.size))]
+    # Ramps along each action's own direction make dead zones and switches, which smooth features cannot.
+    for n in range(ramped):
+        index, knots = (
+            arrays.inner(_shared(f"policy index {n}", x.size), held),
+            _shared(f"policy knots {n}", _RAMPS + 1),
+        )
+        nodes += [clip(index, knots.at(k), knots.at(k + 1)) for k in range(_RAMPS)]
     return standard, [scalar(node) for node in dict.fromkeys(nodes) if node.op != "const" or node is graph.ONE]
 
 

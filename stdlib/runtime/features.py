@@ -12,8 +12,8 @@ from .chains import STATES, UNDEFINED
 from .errors import SolveError, located
 from .model import Values
 from .run import Run
+from .tall import triangle
 
-_BLOCK = 256
 _DEPENDENT = 1e-12  # a singular value, relative to the largest, that is only rounding
 
 
@@ -82,20 +82,12 @@ class Features:
         sizes = np.sqrt(np.square(samples).mean(axis=1))
         sizes[sizes == 0] = 1
         scaled = (samples if of_slopes else samples - samples.mean(axis=1, keepdims=True)) / sizes[:, None]
-        _, singular, directions = np.linalg.svd(_triangle(scaled.T) / np.sqrt(scaled.shape[1]))
+        _, singular, directions = np.linalg.svd(triangle(scaled.T) / np.sqrt(scaled.shape[1]))
         rank = int((singular > _DEPENDENT * max(singular[0], 1)).sum())
         matrix = directions[:rank] / singular[:rank, None] / sizes
         matrix *= np.sqrt(states.shape[1] / scaled.shape[1])
         unseen = np.where(np.abs(directions[rank:]) > 1e-6, directions[rank:], 0) / sizes
         return Whitening(matrix, unseen, max(singular[0], 1) / singular[rank - 1] if rank else np.inf)
-
-
-def _triangle(rows: np.ndarray) -> np.ndarray:
-    """The R of QR. In blocks, since a tall matrix wakes BLAS's threads, which then spin beside the kernels'."""
-    while len(rows) > _BLOCK > 4 * rows.shape[1]:
-        blocks = np.pad(rows, ((0, -len(rows) % _BLOCK), (0, 0))).reshape(-1, _BLOCK, rows.shape[1])
-        rows = np.concatenate(np.linalg.qr(blocks, mode="r"))
-    return np.linalg.qr(rows, mode="r")
 
 
 @dataclass(frozen=True)

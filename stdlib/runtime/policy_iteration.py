@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import replace
 
 import numpy as np
 
-from .chains import Chains
+from .chains import Chains, NotFinite
 from .mixing import PILOT_CHAINS, NotSettled, require_one_class, settle
 from .options import Rule, whole
 from .policy import Formula
@@ -17,19 +18,20 @@ from .value.answer import Answer, extrapolated, rests_on_bound
 from .value.averages import averages, discount_horizon
 from .value.equations import discount_factor
 from .value.function import ExtrapolatedPolicy, written_theta
-from .value.improvement import first_policy
+from .value.improvement import first_policy, steepened
 from .value.iteration import Iteration
 
 OPTIONS: dict[str, Rule] = {"iterations": whole(1, 10**6), "length": whole(1, 10**9)}
-_EPISODE = (100, 200, 2000)  # steps: the fewest, the aim and the most, where ctlc chooses the step
-_MOST_STEP_CHANGES = 3
+_EPISODE = (50, 100, 1000)  # steps: the fewest, the aim and the most, where ctlc chooses the step
+_MOST_STEP_CHANGES, _MOST_STEEPENINGS = 3, 2
 _LONGEST_DISCOUNT = 1 << 17  # steps, that can be simulated to the end
 
 
 def solve(run: Run) -> Result:
     if has_step(run):
         done = Iteration(Chains(run)).run_to_end()
-        return _answer(done).result(history=done.history(), converged=done.converged)
+        answer = _answer(done)
+        return answer.result(history=done.history(), converged=done.converged)
     coarse = _with_chosen_step(run)
     lengths = {"length": 2 * run.options["length"]} if "length" in run.options else {}
     halved = replace(with_step(run, coarse.run.dt / 2), options=run.options | lengths)
@@ -58,6 +60,15 @@ def _with_chosen_step(run: Run) -> Iteration:
 
 
 def _answer(done: Iteration) -> Answer:
+    """If rare chains escape from the policy, it is made to pull harder beyond the states that it was fitted on."""
+    for _ in range(_MOST_STEEPENINGS):
+        with contextlib.suppress(NotFinite):
+            return _evaluated(done)
+        done.source.buffers = steepened(done.source.buffers)
+    return _evaluated(done)
+
+
+def _evaluated(done: Iteration) -> Answer:
     """Evaluates the last policy on fresh chains."""
     source, h, warnings = done.source, done.h, []
     horizon, pilot = discount_horizon(discount_factor(done.run)), source.started(PILOT_CHAINS)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..model import Values
+from ..tall import product, regression
 from .function import ValueFunction
 
 _OUTERMOST = 1e-3
@@ -48,7 +49,7 @@ class Critic:
         spread[spread <= 1e-13 * np.abs(states[:, :1])] = np.inf
         standard = (states - states.mean(axis=1, keepdims=True)) / spread
         gradients = np.where(np.isinf(spread), 0, h.gradients(states) * spread)
-        slope = np.linalg.lstsq(standard.T, gradients.T, rcond=1e-4)[0]
+        slope = regression(standard, gradients)
         values, vectors = np.linalg.eigh(facts["sign"] * (slope + slope.T) / 2)
         convex = (vectors * np.maximum(values, 0)) @ vectors.T
         return cls(h, *_box(states), facts["sign"] * convex / spread / spread.T)
@@ -60,8 +61,10 @@ class Critic:
     def values(self, states: np.ndarray) -> np.ndarray:
         near = np.clip(states.T, self.low, self.high).T
         beyond = states - near
-        return self.h.values(near) + (beyond * (self.h.gradients(near) + self.curvature @ beyond / 2)).sum(axis=0)
+        return self.h.values(near) + (beyond * (self.h.gradients(near) + product(self.curvature, beyond) / 2)).sum(
+            axis=0
+        )
 
     def gradients(self, states: np.ndarray) -> np.ndarray:
         near = np.clip(states.T, self.low, self.high).T
-        return self.h.gradients(near) + self.curvature @ (states - near)
+        return self.h.gradients(near) + product(self.curvature, states - near)

@@ -14,6 +14,7 @@ from ..features import Features
 from ..mixing import Mixing, settle
 from ..model import Values
 from ..run import Run
+from ..tall import product
 from .guards import require_no_jumps, settle_with_sensitivity
 
 # The largest condition of a basis whose matrix can be summed first and whitened afterwards.
@@ -171,8 +172,3 @@ class ValueEquations(Equations):
         )
         residuals = np.vstack([sums["residual"][:rank], sums["difference"]])
         return Window(steps, guess, residuals, matrix / count)
-
-
-def product(matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Small products stay out of BLAS, whose threads would go on spinning beside the next kernel's."""
-    return np.einsum("ij,jn->in", matrix, columns) if matrix.size < 1024 else matrix @ columns

@@ -11,6 +11,7 @@ import numpy as np
 from ..chains import Chains, chain_mean
 from ..errors import SolveError, located
 from ..mixing import NotSettled, tail_index
+from ..tall import mean_products
 from .equations import Equations, Window
 
 _RELATIVE_ERROR = 4e-4  # of the fitted function, in the norm of the equations
@@ -51,7 +52,7 @@ def solution(equations: Equations, windows: Sequence[Window]) -> Fit:
     residuals = sum(each.residuals for each in windows)
     residuals -= residuals.mean(axis=1, keepdims=True)
     count = residuals.shape[1]
-    values, vectors = np.linalg.eigh(np.einsum("in,jn->ij", residuals, residuals) / (count * max(count - 1, 1)))
+    values, vectors = np.linalg.eigh(mean_products(residuals, residuals) / max(count - 1, 1))
     errors = inverse @ (vectors * np.sqrt(np.maximum(values, 0))) * (1 if count > 1 else np.nan)
     return Fit(unknowns, errors, count, sum(each.steps for each in windows))
 

@@ -11,12 +11,13 @@ from ..chains import UNDEFINED, Chains, host_draws
 from ..errors import SolveError, located
 from ..features import Features
 from ..model import Values
+from ..tall import mean_products, product, regression, triangle
 from .averages import Averager
 from .critic import Critic
 from .equations import discount_factor
 
 _MOST_HALVINGS = 6
-_MOST_NEWTON_STEPS = 12
+_MOST_NEWTON_STEPS = 8
 _DEPENDENT = 1e-7
 
 
@@ -28,6 +29,13 @@ class _Space:
         gain = 1 / np.where(spread > 1e-13 * np.abs(states).max(axis=1), spread, np.inf)
         scalings = Features.fitted(chains.run, states).buffers | {"low": low, "high": high}
         scalings |= {"centre": states.mean(axis=1), "gain": gain}
+        standard = (states - scalings["centre"][:, None]) * gain[:, None]
+        for n, ramps in enumerate(chains.run.facts["ramps"]):
+            slope = np.zeros_like(gain)
+            if not affine:
+                slope = chains.buffers["policy slope"][n] * chains.buffers["policy gain"] * spread
+            knots = np.quantile(product(slope[None], standard), np.linspace(0, 1, ramps + 1))
+            scalings |= {f"index {n}": slope, f"knots {n}": knots}
         self._buffers = {f"policy {name}": values for name, values in scalings.items()}
         values = chains.call("policy features", states, self._buffers)["values"]
         if not np.isfinite(values).all():
@@ -36,20 +44,27 @@ class _Space:
         self._affine, count = values[: 1 + len(states)], states.shape[1]
         sizes = np.sqrt(np.square(values).mean(axis=1))
         sizes[(sizes == 0) | (affine & (np.arange(len(sizes)) > len(states)))] = np.inf
-        left, singular, right = np.linalg.svd(values / sizes[:, None] / np.sqrt(count), full_matrices=False)
+        _, singular, directions = np.linalg.svd(triangle(values.T / sizes) / np.sqrt(count), full_matrices=False)
         kept = singular > _DEPENDENT * singular[0]
-        self.functions = right[kept] * np.sqrt(count)
-        self._to_weights = (left[:, kept] / singular[kept]).T / sizes
+        self._to_weights = directions[kept] / singular[kept, None] / sizes
+        self.functions = product(self._to_weights, values)
 
     def nearest(self, actions: np.ndarray) -> np.ndarray:
-        return actions @ self.functions.T / self.functions.shape[1]
+        return mean_products(actions, self.functions)
 
     def buffers(self, policy: np.ndarray) -> Values:
         """The policy's best affine approximation is the part that goes on beyond the visited box."""
-        slope = np.linalg.lstsq(self._affine.T, (policy @ self.functions).T, rcond=1e-6)[0].T[:, 1:]
+        slope = regression(self._affine, product(policy, self.functions))[:, 1:]
         weights = policy @ self._to_weights
         weights[:, 1 : 1 + slope.shape[1]] -= slope
         return self._buffers | {"policy slope": slope, "policy weights": weights}
+
+
+def steepened(buffers: Values) -> Values:
+    """The same policy within the visited box, with three times the slope outside it."""
+    slope, weights = buffers["policy slope"], buffers["policy weights"].copy()
+    weights[:, 1 : 1 + slope.shape[1]] -= 2 * slope
+    return buffers | {"policy slope": 3 * slope, "policy weights": weights}
 
 
 def first_policy(chains: Chains) -> Values:
@@ -110,6 +125,9 @@ def _greedy(chains: Chains, critic: Critic, space: _Space, states: np.ndarray, p
     found = [_descend(lookahead, space, present)]
     if facts["constrained"]:  # an action that is held on a bound has no gradient, so start afresh from inside too
         found.append(_descend(lookahead, space, space.nearest(chains.call("interior", states)["actions"])))
+    if facts["kinked"]:  # as at the corner of abs(u), where Newton's method sees no way down
+        scanned = _scanned(lookahead, product(present, space.functions))
+        found.append(_descend(lookahead, space, space.nearest(scanned)))
     least, policy = min(found, key=lambda each: each[0])
     if not np.isfinite(least):
         message = "the cost of a step is not finite under the policy"
@@ -117,19 +135,39 @@ def _greedy(chains: Chains, critic: Critic, space: _Space, states: np.ndarray, p
     return policy
 
 
+def _scanned(lookahead: _Lookahead, actions: np.ndarray) -> np.ndarray:
+    """The best action at each state by itself, from ever finer grids along each coordinate."""
+    least, reach = lookahead("lookahead", actions), 1 + np.quantile(np.abs(actions), 0.75, axis=1)
+    for zoom in (1, 1 / 4, 1 / 16):
+        for n, centre in enumerate(actions.copy()):
+            for offset in (0.25, -0.25, 0.5, -0.5, 1, -1):
+                trial = actions.copy()
+                trial[n] = centre + offset * zoom * reach[n]
+                better = (values := lookahead("lookahead", trial)) < least
+                actions, least = np.where(better, trial, actions), np.where(better, values, least)
+    return actions
+
+
 def _descend(lookahead: _Lookahead, space: _Space, policy: np.ndarray) -> tuple[float, np.ndarray]:
     """Newton's method with the damping of Levenberg and Marquardt."""
     functions, size = space.functions, len(policy)
 
     def mean(trial: np.ndarray) -> float:
-        value = float(lookahead("lookahead", trial @ functions).mean())
+        value = float(lookahead("lookahead", product(trial, functions)).mean())
         return value if np.isfinite(value) else np.inf
 
     least, gained = mean(policy), 0.0
-    for _ in range(_MOST_NEWTON_STEPS if np.isfinite(least) else 0):
-        actions = policy @ functions
+    for attempt in range(_MOST_NEWTON_STEPS if np.isfinite(least) else 0):
+        actions = product(policy, functions)
         gradient = space.nearest(np.nan_to_num(lookahead("lookahead gradient", actions)))
         bends = np.nan_to_num([lookahead("lookahead curvature", actions, action_direction=e) for e in np.eye(size)])
+        for n in range(size if lookahead.chains.run.facts["kinked"] else 0):
+            # A kink shows in a secant, over a width that shrinks as the search goes on.
+            width = 0.3 * 0.5**attempt * (np.median(np.abs(actions[n])) + 0.1 * actions[n].std()) + 1e-300
+            above, below = (
+                lookahead("lookahead gradient", actions + side * np.eye(size)[n, :, None]) for side in (width, -width)
+            )
+            bends[n, n] = np.fmax(bends[n, n], (above[n] - below[n]) / (2 * width))
         hessian = np.block([[space.nearest(functions * each) for each in row] for row in bends])
         # Each action in its own units. One that has no curvature steps by about its own size.
         flat = np.linalg.norm(gradient, axis=1) / (1 + np.linalg.norm(policy, axis=1))
@@ -139,7 +177,7 @@ def _descend(lookahead: _Lookahead, space: _Space, policy: np.ndarray) -> tuple[
         along = vectors.T @ (gradient.ravel() / units)
         for damping in np.geomspace(1e-4, 1e8, 21):
             step = along / np.maximum(np.abs(values), damping)
-            if along @ step <= 1e-4 * gained + 1e-14 * abs(least):
+            if along @ step <= 1e-3 * gained + 1e-14 * abs(least):
                 return least, policy
             trial = policy - (vectors @ step / units).reshape(policy.shape)
             if (value := mean(trial)) < least - 0.05 * along @ step:

@@ -1,10 +1,9 @@
 """Policy iteration on episodes, which needs no stable policy to start from.
 
-Each iteration fits the gradient of the cost of an episode with the last h at its end, and then takes the greedy policy.
-Short episodes make this value iteration. They double until little of the fit comes from their ends.
-
-The first stage is rough, and exact for linear-quadratic problems at every iteration: polynomials stop at degree 2, the
-policy is affine, and only the start of each episode is fitted, so that all targets look equally far ahead.
+Each iteration fits, at visited states, the gradient of the cost of an episode from there with the last h at its end,
+and then takes the greedy policy. Short episodes make this value iteration. They double until little of the fit comes
+from their ends. In a first, rough stage, polynomials stop at degree 2 and the policy is affine, since these mean the
+most beyond the states seen so far.
 """
 
 from __future__ import annotations
@@ -18,8 +17,9 @@ import numpy as np
 from ..chains import Chains, NotFinite
 from ..errors import SolveError, located
 from ..features import Whitening
+from ..tall import product
 from .critic import Critic, bulk
-from .equations import GradientEquations, discount_factor, product
+from .equations import GradientEquations, discount_factor
 from .fitting import Fit, solution
 from .function import ValueFunction
 from .guards import require_no_jumps
@@ -33,8 +33,9 @@ _JUDGES = 512  # chains that compare two policies
 _EXPLORERS = 0.25  # the share of episodes
 _FLOOR = 1e-2  # holds the last h in directions that the episodes hardly see
 _HUGE = 1e25
+_MOST_PULL = 0.05  # the share of one state in the fit
 _LONGEST = 1 << 14  # steps in an episode
-_SMALL_SHARE, _NOISY = 0.2, 0.05
+_SMALL_SHARE, _NOISY = 0.15, 0.07
 _HISTORY = [("iteration", int), ("value", float), ("paths", int), ("length", int), ("change", float)]
 
 
@@ -57,13 +58,14 @@ class Iteration:
         self._alpha, self._records = discount_factor(self.run), list[tuple]()
         source.buffers = first_policy(source.started(256))
         # Beyond this the discount leaves little weight to the states that an episode visits.
-        self._longest = self._discount_limit = int(np.clip(1.5 / (1 - self._alpha + 1e-12), 2, _LONGEST))
+        self._longest = self._discount_limit = int(np.clip(2 / (1 - self._alpha + 1e-12), 2, _LONGEST))
         self._rough = self.run.options.get("iterations") != 1
         self.length = self.run.options.get("length", min(self._longest, 8 if self.run.facts["continuous"] else 2))
         self.count, self._averaged = 0, 0
         self._pool = np.zeros((self.run.facts["size"], 0))
         self._visited, self._ends, self._explores = self._pool, self._pool, True
         self._critic: Critic | None = None
+        self._earlier: Critic | None = None
         self._fallback = source.buffers  # the last policy whose episodes stayed finite
 
     @property
@@ -85,6 +87,7 @@ class Iteration:
 
     def _iterate(self) -> None:
         states, value, (equations, guess, found, share) = self._try_episodes()
+        turned = (found.unknowns - guess) @ (guess - _nearest(equations, self._earlier, states)) <= 0
         change = np.linalg.norm(found.unknowns - guess) / (np.linalg.norm(found.unknowns) + 1e-300)
         self._records.append((len(self._records) + 1, value, self.count, self.length, change))
         # Once only noise is left, or if the policies keep changing places, successive fits are averaged.
@@ -92,11 +95,11 @@ class Iteration:
         self.h = ValueFunction(equations.features, equations.theta(guess + weight * (found.unknowns - guess)))
         self.whitening, self.errors = equations.whitening, found.errors * np.sqrt(weight) / max(0.2, 1 - share)
         self._visited, self._pool = bulk(states), self._ends
-        self._critic = Critic.fitted(self.h, self._visited)
+        self._earlier, self._critic = self._critic, Critic.fitted(self.h, self._visited)
         affine, ahead = self._rough and bool(self.run.facts["polynomials"]), self.length * (1 + self._rough)
         self._fallback = self.source.buffers
         self.source.buffers = improved(self._starts(_JUDGES), self._critic, self._visited, ahead, affine)
-        self._choose_next(float(change), found.relative_error(equations.unknowns), share)
+        self._choose_next(float(change), found.relative_error(equations.unknowns), share, bool(turned))
 
     def _try_episodes(self) -> tuple[np.ndarray, float, _Evaluation]:
         """Episodes that blow up, or whose sensitivities drown the fit in noise, are run again at half the length."""
@@ -119,7 +122,8 @@ class Iteration:
                     raise
             self._longest = self.length = self.length // 2
 
-    def _choose_next(self, change: float, noise: float, share: float) -> None:
+    def _choose_next(self, change: float, noise: float, share: float, turned: bool) -> None:
+        """A change within the noise that has `turned` against the last one is no longer progress."""
         done, given = len(self._records), self.run.options.get("iterations")
         longer = share > _SMALL_SHARE and noise < _NOISY and self.length < self._longest
         if self._averaged:
@@ -129,7 +133,7 @@ class Iteration:
         elif self._rough:
             self._rough = change > 3 * noise + 0.05 and done < _DAMPED_AFTER - 8
             self._longest = self._longest if self._rough else self._discount_limit
-        elif change < 2e-3 * max(0.1, 1 - share) or (done > 1 and 0.8 * self._records[-2][-1] < change < 3 * noise):
+        elif change < 2e-3 * max(0.1, 1 - share) or (turned and change < 3 * noise):
             self._averaged = 1
         self._rough &= done + 1 != given
 
@@ -154,7 +158,7 @@ class Iteration:
     def _scout(self) -> tuple[np.ndarray, float]:
         """States from all through an episode, and a rough value of the policy."""
         facts = self.run.facts
-        wanted = max(4608 * (3 if self._averaged else 1) // max(1, facts["free actions"] // 3), 4 * facts["features"])
+        wanted = max(4608 * (2 if self._averaged else 1) // max(1, facts["free actions"] // 2), 4 * facts["features"])
         times = np.unique(np.round(np.linspace(0, 1, _LOOKS) ** 1.5 * self.length).astype(int))
         chains = self._starts(-(-wanted // len(times)))
         looks = [chains.states]
@@ -169,29 +173,45 @@ class Iteration:
         mean = np.average(costs[:-1], weights=np.diff(times) * self._alpha ** times[:-1])
         return states, float(mean / (1 - self._alpha if self._alpha < 1 else self.run.dt))
 
+    def _balanced(self, states: np.ndarray) -> tuple[GradientEquations, np.ndarray]:
+        """Thins out states where the basis is so steep that a few of them would decide the whole fit."""
+        for rounds_left in reversed(range(4)):
+            equations = GradientEquations(self.run, states, 1, 2 if self._rough else math.inf)
+            if not equations.unknowns:
+                message = "the basis is degenerate on the states that the chain visits: no feature varies there"
+                raise SolveError(located(self.run.facts["basis"], message, "add noise, or choose other features"))
+            slopes = equations.features.slopes(states)
+            pull = sum(np.square(product(equations.whitening.matrix, each)).sum(axis=0) for each in slopes)
+            if not rounds_left or np.max(pull) < _MOST_PULL * np.sum(pull):
+                break
+            kept = self.source.generator().random(states.shape[1]) * pull < 20 * np.median(pull) + 1e-3 * np.mean(pull)
+            states = states[:, kept]
+        return equations, states
+
     def _evaluate(self, states: np.ndarray) -> _Evaluation:
-        equations = GradientEquations(self.run, states, self.length // 8, 2 if self._rough else math.inf)
+        equations, states = self._balanced(states)
         features, whiten = equations.features, equations.whitening.matrix
-        if not equations.unknowns:
-            message = "the basis is degenerate on the states that the chain visits: no feature varies there"
-            raise SolveError(located(self.run.facts["basis"], message, "add noise, or choose other features"))
         if len(self._records) % 4 == 0 or self._averaged == 1:
             require_no_jumps(self.source, features, states[:, :: 1 + states.shape[1] // 512], "smooth it")
-        slopes = features.slopes(states)
-        guess = whiten @ np.einsum("ikn,in->k", slopes, self._last_gradients(states)) / states.shape[1]
+        guess = _nearest(equations, self._critic, states)
         affordable = _BUDGET * (_FINER if self._averaged else 1) / (equations.work() * self.length)
         self.count = self.run.options.get("paths", 128 * int(np.clip(affordable, 512, 32768) // 128))
         picks = self.source.generator().integers(states.shape[1], size=self.count)
-        chains = self.source.at(states[:, picks]) if self._rough else self._starts(self.count)
+        chains = self.source.at(states[:, picks])
         equations.begin(chains)
-        window = (equations.from_starts if self._rough else equations.window)(chains, self.length, guess)
-        ends = product(whiten, np.einsum("ikn,in->kn", chains.get("moved trace"), self._last_gradients(chains.states)))
+        window = equations.from_starts(chains, self.length, guess)
+        ahead = self._critic.gradients(chains.states) if self._critic else np.zeros_like(chains.states)
+        ends = product(whiten, np.einsum("ikn,in->kn", chains.get("moved trace"), ahead))
         values, vectors = np.linalg.eigh(window.matrix)
         held = (vectors * np.maximum(values, _FLOOR)) @ vectors.T
         found = solution(equations, [replace(window, residuals=window.residuals + ends, matrix=held)])
-        inherited = np.linalg.norm(ends.mean(axis=1)) / (window.steps * np.linalg.norm(window.matrix @ found.unknowns))
-        self._ends = self._ends if self._rough else chains.states
+        inherited = np.linalg.norm(ends.mean(axis=1)) / np.linalg.norm(held @ found.unknowns)
         return _Evaluation(equations, guess, found, float(inherited) if self._records else 1.0)
 
-    def _last_gradients(self, states: np.ndarray) -> np.ndarray:
-        return self._critic.gradients(states) if self._critic else np.zeros_like(states)
+
+def _nearest(equations: GradientEquations, critic: Critic | None, states: np.ndarray) -> np.ndarray:
+    """An earlier h in the unknowns of these equations."""
+    if critic is None:
+        return np.zeros(equations.unknowns)
+    products = np.einsum("ikn,in->k", equations.features.slopes(states), critic.gradients(states))
+    return equations.whitening.matrix @ products / states.shape[1]
