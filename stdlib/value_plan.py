@@ -112,13 +112,7 @@ def _averages_kernel(chain: Chain, features: Features) -> Kernel:
     weight, height, rise = (Buffer(name, (), Level.PATH) for name in ("discount so far", "h now", "h rise"))
     here, points = arrays.inner(features.values, coefficients(features)), graph.integer("points")
     nodes = {draw: Buffer(f"rule {n}", draw.buffer.shape, Level.PATH) for n, draw in enumerate(problem.step_draws)}
-    side = real(_SIDE)
-    mirrored = {
-        draw.buffer: read(node).map(
-            lambda value, uniform=draw.law == "uniform": add(mul(sub(1, mul(2, side)), value), side if uniform else 0)
-        )
-        for draw, node in nodes.items()
-    }
+    mirrored = {draw.buffer: _mirrored(draw, read(node)) for draw, node in nodes.items()}
     ahead = arrays.substitute(scalar(here), {chain.x: arrays.substitute(chain.next, mirrored)}).node
     with chain.steps(kernel, [weight]) as step:
         placed = [put(node, _rule_point(kernel, draw, n, len(nodes))) for n, (draw, node) in enumerate(nodes.items())]
@@ -135,6 +129,12 @@ def _averages_kernel(chain: Chain, features: Features) -> Kernel:
         step.totals |= {f"report {name}": chain.closed(report) for name, report in problem.reports.items()}
         step.effects += put(weight, mul(alpha, load(weight)))
     return kernel
+
+
+def _mirrored(draw: Draw, values: Array) -> Array:
+    """On the second side of a point, -z for a normal z and 1 - u for a uniform u."""
+    side = real(_SIDE)
+    return values.map(lambda value: add(mul(sub(1, mul(2, side)), value), side if draw.law == "uniform" else 0))
 
 
 def _rule_point(kernel: Kernel, draw: Draw, number: int, draws: int) -> Array:

@@ -50,6 +50,12 @@ def plan(problem: Problem, target: Target) -> Plan:
         Function("policy features", "What the policy combines.", {"values": arrays.stack(shapes)}, per_path=True),
         Function("raw policy", "The actions before they are projected.", {"actions": raw}, per_path=True),
         Function("projected", "All actions from raw ones.", {"actions": arrays.flatten(tried.actions.values())}, True),
+        Function(
+            "feasible",
+            "Only the free ones.",
+            {"actions": arrays.flatten(map(tried.actions.__getitem__, buffers))},
+            True,
+        ),
         Function("interior", "Actions strictly inside their domains.", {"actions": inside}, per_path=True),
         *_lookahead(tried, features, trial),
     ]

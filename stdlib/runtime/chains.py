@@ -141,7 +141,7 @@ def state_at(run: Run, row: int) -> tuple[str, Place]:
 
 
 def host_draws(draws: Iterable[tuple[str, tuple[int, ...], str]], count: int, generator: np.random.Generator) -> Values:
-    laws = {"normal": generator.standard_normal, "uniform": generator.random}
+    laws: dict[str, Any] = {"normal": generator.standard_normal, "uniform": generator.random}
     return {name: laws[law]((*shape, count)) for name, shape, law in draws}
 
 

@@ -26,7 +26,7 @@ class Features:
 
     @classmethod
     def fitted(cls, run: Run, states: np.ndarray) -> Features:
-        buffers = {}
+        buffers: Values = {}
         for n, values in run.call("variables", {STATES: states}, {"paths": states.shape[1]}).items():
             centre, spread = values.mean(axis=1), values.std(axis=1)
             moves = spread > 1e-13 * np.abs(centre)

@@ -125,7 +125,7 @@ def require_one_class(pilot: Chains, mixing: Mixing) -> None:
     if away.sum() < 8:
         return
     change = chain_mean(later[away] - earlier[away])
-    if abs(change.mean) <= 3 * change.stderr + 1e-6 and change.stderr < 0.2 and (later[away] > 0.75).all():
+    if abs(change.mean) <= _SIGMAS * change.stderr + 1e-6 and change.stderr < 0.2 and (later[away] > 0.75).all():
         chain = np.flatnonzero(away)[later[away].argmin()]
         row = rows[looks[1][:, chain].argmax()]
         name, place = state_at(pilot.run, row)

@@ -62,7 +62,7 @@ def _with_chosen_step(run: Run) -> Iteration:
 def _answer(done: Iteration) -> Answer:
     """If rare chains escape from the policy, it is made to pull harder beyond the states that it was fitted on."""
     for _ in range(_MOST_STEEPENINGS):
-        with contextlib.suppress(NotFinite):
+        with contextlib.suppress(NotFinite, NotSettled):
             return _evaluated(done)
         done.source.buffers = steepened(done.source.buffers)
     return _evaluated(done)

@@ -19,7 +19,7 @@ def triangle(rows: np.ndarray) -> np.ndarray:
     """The R of QR."""
     while len(rows) > _QR_ROWS > 3 * rows.shape[1]:
         rows = np.concatenate(list(np.linalg.qr(_blocks(rows, _QR_ROWS), mode="r")))
-    return np.linalg.qr(rows, mode="r")
+    return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
 def product(matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:

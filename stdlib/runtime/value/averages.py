@@ -63,7 +63,7 @@ class Averager:
 
 def _spacings(run: Run, points: int) -> Values:
     """The lattice's generator: powers of 2, which run through all remainders of 5 and of 11."""
-    spacings, used = {}, 0
+    spacings, used = dict[str, np.ndarray](), 0
     for n, (_, shape, law) in enumerate(run.facts["step draws"]):
         parts, size = 1 + (law == "normal"), math.prod(shape)
         table = np.array([pow(2, used + k, points) / points for k in range(parts * size)]).reshape(size, parts)
@@ -94,7 +94,7 @@ def averages(source: Chains, h: ValueFunction, memory: int | None, budget: float
     lead = max(_BURN_IN * memory, run.options.get("burn_in", 0)) if memory else int(discount_horizon(alpha))
     steps = budget / averager.work
     count = steps / (lead + _WINDOW * _MOST_WINDOWS * (memory or 0))
-    count = 128 * int(np.clip(count, _FEWEST_CHAINS, _MOST_CHAINS * max(1, budget / BUDGET)) // 128)
+    count = 128 * int(np.clip(count, _FEWEST_CHAINS, _MOST_CHAINS) // 128)
     chains = source.started(count if run.facts["step draws"] or run.facts["start draws"] else 2)
     at_start = h.values(chains.states)
     if memory is None:

@@ -49,7 +49,7 @@ def _solved(equations: Equations, windows: Sequence[Window]) -> tuple[np.ndarray
 
 def solution(equations: Equations, windows: Sequence[Window]) -> Fit:
     unknowns, inverse = _solved(equations, windows)
-    residuals = sum(each.residuals for each in windows)
+    residuals = np.sum([each.residuals for each in windows], axis=0)
     residuals -= residuals.mean(axis=1, keepdims=True)
     count = residuals.shape[1]
     values, vectors = np.linalg.eigh(mean_products(residuals, residuals) / max(count - 1, 1))
@@ -134,7 +134,7 @@ def _finished(equations: Equations, early: list[Window], windows: list[Window]) 
         if np.linalg.norm(bias) > np.linalg.norm(settled.errors):
             equations.warnings.append("burn_in is too short: its bias is most of the standard error of theta")
         found = replace(found, errors=np.column_stack([settled.errors, bias]))
-    residuals = sum(each.residuals for each in windows)
+    residuals = np.sum([each.residuals for each in windows], axis=0)
     if found.chains >= 256 and tail_index(np.abs(residuals - residuals.mean(axis=1, keepdims=True)).max(axis=0)) < 1.7:
         equations.warnings.append(
             "a few rare states dominate the fit, so the standard error of theta is rough; "

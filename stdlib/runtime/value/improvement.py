@@ -25,6 +25,7 @@ class _Space:
     """The policies on some states, as combinations of functions that are orthonormal there."""
 
     def __init__(self, chains: Chains, states: np.ndarray, affine: bool) -> None:
+        self._chains, self._states = chains, states
         low, high, spread = states.min(axis=1), states.max(axis=1), states.std(axis=1)
         gain = 1 / np.where(spread > 1e-13 * np.abs(states).max(axis=1), spread, np.inf)
         scalings = Features.fitted(chains.run, states).buffers | {"low": low, "high": high}
@@ -53,10 +54,17 @@ class _Space:
         return mean_products(actions, self.functions)
 
     def buffers(self, policy: np.ndarray) -> Values:
-        """The policy's best affine approximation is the part that goes on beyond the visited box."""
-        slope = regression(self._affine, product(policy, self.functions))[:, 1:]
-        weights = policy @ self._to_weights
-        weights[:, 1 : 1 + slope.shape[1]] -= slope
+        """Beyond the visited box, the policy goes on with its mean slope."""
+        raw = product(policy, self.functions)
+        affine = regression(self._affine, raw)
+        # Features overlap, and agree only on these states. So all that is affine goes to the affine ones.
+        weights = (policy - self.nearest(product(affine, self._affine))) @ self._to_weights
+        weights[:, : len(self._affine)] += affine
+        # Raw actions beyond a bound mean little: the direction is that of the feasible ones.
+        slope = regression(self._affine, self._chains.call("feasible", self._states, {"raw actions": raw})["actions"])
+        slope = slope[:, 1:]
+        slope *= np.fmax(1, (slope * affine[:, 1:]).sum(axis=1) / (np.square(slope).sum(axis=1) + 1e-300))[:, None]
+        weights[:, 1 : len(self._affine)] -= slope
         return self._buffers | {"policy slope": slope, "policy weights": weights}
 
 
