@@ -27,7 +27,7 @@ def test_an_unstable_regulator_with_average_cost(backend):
     assert result.value.mean == pytest.approx(0.01 * np.trace(exact), rel=3e-3)
 
 
-def test_growth_with_a_bound_that_moves_and_no_basis():
+def test_growth_with_a_bound_that_moves_and_no_basis(tmp_path):
     solver = ctlc.compile(Path(__file__).parent.parent / "specs" / "growth.ctl")
     result = solver.solve(paths=4096)
     constant = (np.log(0.62) + 0.38 / 0.62 * np.log(0.38)) / 0.05
@@ -35,6 +35,8 @@ def test_growth_with_a_bound_that_moves_and_no_basis():
     paths = result.simulate(paths=50, steps=200)
     np.testing.assert_allclose(paths.controls["eaten"] / paths.states["harvest"][:, :-1], 0.62, atol=0.02)
     assert paths.cost.mean() == pytest.approx(result.value.mean, abs=0.3)
+    result.save(tmp_path / "growth.npz")
+    assert ctlc.load_result(tmp_path / "growth.npz").h([0.3]) == result.h([0.3])
     assert len(solver.solve(paths=512, iterations=3).history) == 3
 
 

@@ -127,12 +127,12 @@ def test_gradients_have_far_less_variance_on_speed_scaling():
 
 def test_memory_does_not_grow_with_length():
     solver, peaks = compiled(LINEAR + "basis [x^2]"), []
-    for length in (400, 100_000, 800_000):
+    for length in (400, 800_000, 2_400_000):
         tracemalloc.start()
         solver.solve(paths=256, length=length)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] < 2 * peaks[1]
+    assert peaks[2] < 1.5 * peaks[1]
 
 
 @pytest.mark.parametrize(

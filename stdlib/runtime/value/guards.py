@@ -11,7 +11,7 @@ from ..errors import Place, SolveError, located
 from ..features import Features
 from ..mixing import Mixing, settle, tail_index
 
-_MOST_DOUBLINGS = 12
+_MOST_DOUBLINGS, _OLDEST = 12, 1 << 20
 _DOUBTFUL_INDEX, _FURTHER_LOOKS = 4.0, 32
 
 
@@ -38,6 +38,8 @@ def settle_with_sensitivity(pilot: Chains, decay: float) -> Mixing:
                 index = _tail_index(looks)
             if index > 2:
                 return mixing
+            break
+        if pilot.age > _OLDEST:
             break
         mixing = replace(mixing, memory=pilot.age)
         pilot.advance(pilot.age, "probe")

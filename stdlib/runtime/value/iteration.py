@@ -64,7 +64,7 @@ class Iteration:
         self.count, self._averaged = 0, 0
         self._pool = np.zeros((self.run.facts["size"], 0))
         self._visited, self._ends, self._explores = self._pool, self._pool, True
-        self.critic: Critic | None = None
+        self._critic: Critic | None = None
         self._earlier: Critic | None = None
         self._fallback = source.buffers  # the last policy whose episodes stayed finite
 
@@ -83,6 +83,8 @@ class Iteration:
                 len(self._records) / (given or _MOST_ITERATIONS), 0 if given else self._averaged / (_AVERAGED + 1)
             )
             self.run.tell("iterating", done, *self._records[-1][:2])
+            if self.run.watch.stopping():
+                break
         return self
 
     def _iterate(self) -> None:
@@ -95,10 +97,10 @@ class Iteration:
         self.h = ValueFunction(equations.features, equations.theta(guess + weight * (found.unknowns - guess)))
         self.whitening, self.errors = equations.whitening, found.errors * np.sqrt(weight) / max(0.2, 1 - share)
         self._visited, self._pool = bulk(states), self._ends
-        self._earlier, self.critic = self.critic, Critic.fitted(self.h, self._visited)
+        self._earlier, self._critic = self._critic, Critic.fitted(self.h, self._visited)
         affine, ahead = self._rough and bool(self.run.facts["polynomials"]), self.length * (1 + self._rough)
         self._fallback = self.source.buffers
-        self.source.buffers = improved(self._starts(_JUDGES), self.critic, self._visited, ahead, affine)
+        self.source.buffers = improved(self._starts(_JUDGES), self._critic, self._visited, ahead, affine)
         self._choose_next(float(change), found.relative_error(equations.unknowns), share, bool(turned))
 
     def _try_episodes(self) -> tuple[np.ndarray, float, _Evaluation]:
@@ -184,7 +186,9 @@ class Iteration:
             pull = sum(np.square(product(equations.whitening.matrix, each)).sum(axis=0) for each in slopes)
             if not rounds_left or np.max(pull) < _MOST_PULL * np.sum(pull):
                 break
-            kept = self.source.generator().random(states.shape[1]) * pull < np.quantile(pull, 0.99) + 1e-3 * np.mean(pull)
+            kept = self.source.generator().random(states.shape[1]) * pull < np.quantile(pull, 0.99) + 1e-3 * np.mean(
+                pull
+            )
             states = states[:, kept]
         return equations, states
 
@@ -193,14 +197,14 @@ class Iteration:
         features, whiten = equations.features, equations.whitening.matrix
         if len(self._records) % 4 == 0 or self._averaged == 1:
             require_no_jumps(self.source, features, states[:, :: 1 + states.shape[1] // 512], "smooth it")
-        guess = _nearest(equations, self.critic, states)
+        guess = _nearest(equations, self._critic, states)
         affordable = _BUDGET * (_FINER if self._averaged else 1) / (equations.work() * self.length)
         self.count = self.run.options.get("paths", 128 * int(np.clip(affordable, 512, 32768) // 128))
         picks = self.source.generator().integers(states.shape[1], size=self.count)
         chains = self.source.at(states[:, picks])
         equations.begin(chains)
         window = equations.from_starts(chains, self.length, guess)
-        ahead = self.critic.gradients(chains.states) if self.critic else np.zeros_like(chains.states)
+        ahead = self._critic.gradients(chains.states) if self._critic else np.zeros_like(chains.states)
         ends = product(whiten, np.einsum("ikn,in->kn", chains.get("moved trace"), ahead))
         values, vectors = np.linalg.eigh(window.matrix)
         held = (vectors * np.maximum(values, _FLOOR)) @ vectors.T
