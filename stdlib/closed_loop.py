@@ -42,6 +42,8 @@ class ClosedLoop:
             *(self.network.trained if self.network else ()),
         ]
         mirror = real(integer("mirror"))
+        if self.network:  # its search may turn the noise up, by tenths
+            mirror = mul(mirror, add(1, mul(0.1, real(integer("extra noise")))))
         self._values: dict[Buffer, Array] = {old: read(new, KNOT) for old, new in self.weights.items()}
         for draw in (*problem.start_draws, *problem.step_draws):
             if draw.law == "normal":

@@ -1,6 +1,7 @@
 """Rounds off the kinks of a problem without noise, where a search would otherwise stall on them.
 
-Each kink is replaced by a parabola within a run-time width of it. At width zero the problem is unchanged.
+Each kink is replaced by a parabola within a run-time width of it, and a norm by a hyperbola.
+At width zero the problem is unchanged.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ class Kinks:
         moving = [each.buffer for each in problem.states] + [each.buffer for each in problem.controls]
         active = graph.dependents(roots, moving + [each.buffer for each in problem.open_choices()])
         noisy = problem.start_draws or problem.step_draws
-        self.nodes = [n for n in walk(roots) if n.op in ("abs", "min", "max") and n in active and not noisy]
+        self.nodes = [n for n in walk(roots) if _is_kink(n) and n in active and not noisy]
         self._widths = Buffer("kink widths", (len(self.nodes),), Level.SHARED)
 
     def distances(self, loop: ClosedLoop) -> dict[str, tuple[Node, Node]]:
@@ -56,6 +57,8 @@ class Kinks:
             if old not in numbers or new.op != old.op:
                 return None
             width = graph.load(self._widths, [numbers[old]])
+            if old.op == "sqrt":
+                return sub(apply("sqrt", add(new.args[0], mul(width, width))), width)
             within = sub(width, _gap(new))
             bump = div(mul(within, within), mul({"abs": 2, "max": 4, "min": -4}[old.op], width))
             return add(new, where(apply("lt", 0, within), bump, 0))
@@ -78,5 +81,17 @@ class Kinks:
         )
 
 
+def _is_kink(node: Node) -> bool:
+    return node.op in ("abs", "min", "max") or (node.op == "sqrt" and _is_sum_of_squares(node.args[0]))
+
+
+def _is_sum_of_squares(node: Node) -> bool:
+    terms = [each for each in walk([node], lambda n: n.op not in ("add", "sum")) if each.op not in ("add", "sum")]
+    return all(
+        (term.op == "mul" and term.args[0] is term.args[1]) or (term.op == "pow" and term.args[1] is graph.const(2))
+        for term in terms
+    )
+
+
 def _gap(kink: Node) -> Node:
-    return kink if kink.op == "abs" else apply("abs", sub(*kink.args))
+    return kink if kink.op in ("abs", "sqrt") else apply("abs", sub(*kink.args))

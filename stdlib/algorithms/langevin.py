@@ -17,12 +17,14 @@ from ctlc.stdlib import closed_loop
 from ctlc.stdlib.adjoint import sweep_kernel
 from ctlc.stdlib.bound import with_bound
 from ctlc.stdlib.closed_loop import ClosedLoop
+from ctlc.stdlib.constraints import constraint_facts, with_penalties
 from ctlc.stdlib.policies import smooth_flag
 from ctlc.stdlib.rollout import finite_horizon_objection, forward_kernel, rollout_facts, rollout_functions
 from ctlc.stdlib.roughness import Suspects
+from ctlc.stdlib.shaking import shaking_kernels
 from ctlc.stdlib.smoothing import Kinks
 
-FEATURES = closed_loop.FEATURES
+FEATURES = (*closed_loop.FEATURES, "constraint")
 
 
 def objection(problem: Problem) -> str | None:
@@ -46,13 +48,17 @@ def objection(problem: Problem) -> str | None:
 
 
 def plan(problem: Problem, target: Target) -> Plan:
+    problem = with_penalties(problem)
     loop, switchable = ClosedLoop(problem), ClosedLoop(problem, baseline=True)
     suspects = Suspects(switchable)
     switches, kinks = suspects.switches(), Kinks(problem)
     totals = {f"switch {n}": (switch.running, switch.terminal) for n, switch in enumerate(switches)}
+    only_network = loop.network and not (problem.learned or problem.weights or loop.means)
+    shakes = bool(only_network and (problem.start_draws or problem.step_draws))
     kernels = [
         forward_kernel(switchable, totals | kinks.distances(switchable), halving=True),
         sweep_kernel(ClosedLoop(kinks.rounded()) if kinks.nodes else loop, target.stores_activations),
+        *(shaking_kernels(loop) if shakes else []),
         *([_noise_kernel()] if problem.entropy else []),
     ]
     references = [function for n, each in enumerate(problem.references) for function in _reference_functions(n, each)]
@@ -64,6 +70,8 @@ def plan(problem: Problem, target: Target) -> Plan:
         "references": list(map(_reference_facts, problem.references)),
         "network": _network_facts(problem),
         "switches": [(switch.span.located, switch.shared) for switch in switches],
+        "constraints": constraint_facts(problem),
+        "shakes": shakes,
         "kinks": len(kinks.nodes),
         "grazing": [switch.grazing for switch in switches],
         "roots": [span.located for span in suspects.roots()],

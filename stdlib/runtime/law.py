@@ -72,7 +72,11 @@ class LawRollouts(Rollouts):
         self, launches: list[tuple[Paths, int]], precision: str, tolerance: float
     ) -> tuple[LawRollouts, list[Values]]:
         """Also returns the outputs of the last pass, which read the tables before their last update."""
-        point, outputs, count = self, list[Values](), sum(paths.count for paths, _ in launches)
+        point, outputs, count = (
+            self._with_fitting_multipliers(),
+            list[Values](),
+            sum(paths.count for paths, _ in launches),
+        )
 
         def update(tables: Values) -> Values:
             nonlocal point, outputs
@@ -82,6 +86,17 @@ class LawRollouts(Rollouts):
 
         tables = repeat_until_fixed(update, self.tables(), self.run, tolerance)
         return replace(point, buffers=point.buffers | tables), outputs
+
+    def _with_fitting_multipliers(self) -> LawRollouts:
+        """Constraints have a multiplier for each time, which on another grid means nothing."""
+        known = {
+            name: self.buffers[name]
+            for e in self.run.facts.get("constraints", ())
+            for name in [f"{e['name']} multipliers"]
+        }
+        rows = self.run.steps + 1
+        blank = {name: np.zeros((rows, *table.shape[1:])) for name, table in known.items() if len(table) != rows}
+        return replace(self, buffers=self.buffers | blank)
 
     def _among(self, paths: Paths, precision: str, mirror: int | None = None) -> Rollouts:
         return self._settled([(paths, mirror or self.sizes.get("mirror", 1))], precision, EXACT)[0].held()

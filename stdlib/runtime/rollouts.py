@@ -88,7 +88,9 @@ class Rollouts:
     sizes: Mapping[str, int] = field(default_factory=dict)
 
     def integers(self, **changed: int) -> dict[str, int]:
-        off = dict.fromkeys(("baseline", "record", "recorded", "sampling", "sampled", "halves", "whole paths"), 0)
+        off = dict.fromkeys(
+            ("baseline", "extra noise", "record", "recorded", "sampling", "sampled", "halves", "whole paths"), 0
+        )
         return {"steps": self.run.steps, "points": self.run.steps + 1, "mirror": 1, **off, **self.sizes, **changed}
 
     def work(self) -> float:

@@ -18,17 +18,13 @@ from ..run import Run
 from ..sensitivities import entries_of, missing_slope_warnings, param_names
 from ..step_bias import coarse_step_warnings, step_bias
 from . import euler
-from .flow import flow
+from .constraints import idle_penalties
 from .heat import Heat
-from .law_space import LawSpace
-from .network import LIMIT, add_neurons, lend_feedback
+from .network import LIMIT, lend_feedback
 from .references import References
 from .search import Search, changed
-from .space import DifferenceSpace, Space
 from .start import begin
-from .trust import Trouble, find_trouble
-from .units import refresh
-from .warm_start import solve_learn_values, solve_without_noise, warm_start
+from .strategy import optimise
 
 OPTIONS: dict[str, Rule] = {
     "particles": whole(1, 10**6),
@@ -40,8 +36,6 @@ OPTIONS: dict[str, Rule] = {
     "sensitivities": param_names,
     "bound_paths": whole(0, 10**5),
 }
-_NEURONS = 32
-_MOST_DIFFERENCED = 24  # entries
 _LIMITS = (math.inf, 8.0, 4.0)  # deviations beyond which the policy stops following a state
 _RELATIVE_ERROR = 1.5e-4
 _ESTIMATE_BUDGET = 3e10  # arithmetic operations
@@ -55,55 +49,17 @@ def solve(run: Run, start: Result | None = None) -> Result:
     references = References(run, rng)
     search = begin(run, references, rng, behind(start.simulate) if start else None)
     heat = Heat(search.point, references) if run.call("settings")["entropy"] else None
-    refresh(search)
-    trouble = find_trouble(search) if _can_difference(search) else None
-    if not trouble:
-        _optimise(search, heat, LawSpace if run.facts["law"] else Space)
-        trouble = run.watch.extra("test that its gradients can be trusted", lambda: find_trouble(search))
-    if trouble:
-        _optimise_by_differences(search, trouble)
+    multipliers = optimise(search, heat)
     if run.facts["network"] and run.facts["random"]:
         lend_feedback(search)
-    result = _result(search, heat)
+    result = _result(search, heat, multipliers)
     if start and not search.resumed:
         result.warnings.append(AFRESH)
     return result
 
 
-def _optimise(search: Search, heat: Heat | None, kind: type[Space]) -> None:
-    facts, options = search.run.facts, search.run.options
-    plain = options.get("scheme") == "euler"
-    # A line search needs the exact gradient of the cost on fixed paths.
-    exact = kind is not DifferenceSpace and not (facts["law"] and facts["law"]["distances"])
-    if exact and not (plain or heat):
-        if not facts["random"]:
-            return solve_without_noise(search)
-        if not (facts["network"] or facts["weights"]):
-            return solve_learn_values(search)
-        warm_start(search)
-    if search.run.watch.used() >= 1:
-        return None
-    if facts["network"] and facts["random"] and not search.point.sizes["neurons"]:
-        add_neurons(search, options.get("particles", _NEURONS))
-        refresh(search)
-    return euler.iterate(search, heat, kind) if plain else flow(search, heat, kind)
-
-
-def _can_difference(search: Search) -> bool:
-    facts = search.run.facts
-    entries = sum(math.prod(shape) for _, shape, _ in facts["learned"])
-    return facts["random"] and not (facts["network"] or facts["weights"]) and entries <= _MOST_DIFFERENCED
-
-
-def _optimise_by_differences(search: Search, trouble: Trouble) -> None:
-    if not (trouble.smoothed and _can_difference(search)) or (search.planned and search.history):
-        raise trouble.error
-    search.restart_budget()
-    _optimise(search, None, DifferenceSpace)
-
-
-def _result(search: Search, heat: Heat | None) -> Result:
-    run, point = replace(search.run, callback=None), search.point
+def _result(search: Search, heat: Heat | None, multipliers: np.ndarray | None) -> Result:
+    run, point = replace(search.run, callback=None), changed(search.point, idle_penalties(search.run))
     facts, given = run.facts, run.options.get("eval_paths")
 
     def target(name: str, estimate: Estimate) -> float:
@@ -127,7 +83,8 @@ def _result(search: Search, heat: Heat | None) -> Result:
         dtype=[("iteration", int), ("value", float), ("paths", int)],
     )
     kept = replace(point, run=run)
-    bias, slopes = step_bias(kept, paths), sensitivities_of_optimum(kept, paths, solve)
+    lagrangian = changed(kept, {name: search.point.buffers[name] for name in idle_penalties(run)})
+    bias, slopes = step_bias(kept, paths), sensitivities_of_optimum(lagrangian, paths, solve)
     warnings = coarse_step_warnings(bias, value, run.steps) + missing_slope_warnings(slopes)
     return Result(
         "langevin",
@@ -140,6 +97,7 @@ def _result(search: Search, heat: Heat | None) -> Result:
         objective=Estimate(value.mean + facts["sign"] * charge.mean, math.hypot(value.stderr, charge.stderr)),
         baseline=run.watch.extra("baseline", lambda: _baseline(kept, given)) if facts["controls"] else None,
         bound=run.watch.extra("bound", lambda: dual_bound(kept.run, kept.policy, value)) if "bound" in facts else None,
+        multipliers=multipliers,
         reports=reports or None,
         learned={name: point.buffers[name].copy() for name, _, _ in facts["learned"]} or None,
         particles={name: point.buffers[name].copy() for name, _, _ in facts["weights"]} or None,

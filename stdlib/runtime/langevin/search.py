@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -62,6 +64,7 @@ class Search:
         self.planned: int | None = self.run.options.get("iterations")
         self._first_sizes: dict[str, float] = {}
         self._spent = self._swept = self.gain = 0.0
+        self._portion = (0.0, 1.0)
         self._sweeps = itertools.count(FIRST_FREE_SWEEP)
 
     @property
@@ -81,20 +84,33 @@ class Search:
         self.history.append((cost, paths.count))
         self.spend(paths, 1)
         self._spent += 300 * sum(self.point.buffers[name].size for name in self.units) + _ITERATION_OVERHEAD
-        self.run.tell("optimising", self.used(), len(self.history), self.run.facts["sign"] * self.value)
+        self.run.tell("optimising", self._used_in_all(), len(self.history), self.run.facts["sign"] * self.value)
+
+    @contextlib.contextmanager
+    def portion(self, share: float) -> Iterator[None]:
+        """Within it, a share of what is left counts as all that there is."""
+        outer, now = self._portion, self._used_in_all()
+        self._portion = (now, now + share * (outer[1] - now))
+        yield
+        self._portion = outer
 
     def used(self) -> float:
         """The share of the iterations asked for, or else of the budget, or of the time, that has been spent."""
-        return max(self._counted(), self.run.watch.used())
+        start, end = self._portion
+        return max((self._used_in_all() - start) / (end - start) if end > start else 1.0, self.run.watch.used())
 
-    def _counted(self) -> float:
+    def iterations_left(self) -> int | None:
+        return None if self.planned is None else math.ceil(self._portion[1] * self.planned) - len(self.history)
+
+    def _used_in_all(self) -> float:
         if self.planned is not None:
             return len(self.history) / self.planned if self.planned else 1.0
         fewest = _FEWEST_PATHS if self.run.facts["random"] else _FEWEST_WITHOUT_NOISE
         return min(self._spent / _BUDGET, self._swept / fewest)
 
-    def restart_budget(self) -> None:
-        self._spent, self._swept, self.converged = 0.0, 0.0, False
+    def restart_budget(self, multiple: float = 1) -> None:
+        if self.planned is None:
+            self._spent, self._swept, self._portion = 0.0, 0.0, (0.0, multiple)
 
     def direction(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
         """Signs to probe a buffer with. Particles take their gradient's, as random ones would cancel on average."""
@@ -128,7 +144,18 @@ class Search:
 
     def restore(self, saved: Search) -> None:
         """Goes back to a saved place. What has been spent stays spent."""
-        vars(self).update(vars(saved.saved()), _spent=self._spent, _swept=self._swept)
+        vars(self).update(vars(saved.saved()), _spent=self._spent, _swept=self._swept, _portion=self._portion)
+
+    def keep_if_better(self, incumbent: Search, count: int) -> Comparison:
+        """Goes back to a saved place, unless this one surely costs less."""
+        challenger = self.saved()
+        self.restore(incumbent)
+        found = self.compare(challenger.point, count)
+        if found.gain > 3 * found.stderr + self.tolerance() / 100:
+            self.restore(challenger)
+            self.gain = incumbent.gain
+            self.accept(challenger.point, found)
+        return found
 
     def accept(self, point: Rollouts, comparison: Comparison) -> None:
         self.point, self.value, self.spread = point, comparison.value, comparison.spread

@@ -11,9 +11,11 @@ import numpy as np
 from ..device import Paths
 from ..numpy_ops import Tensor
 from ..rollouts import Rollouts, mirrored
+from .network import OFFSET, output_box
 from .search import Search, changed
 
 _DIFFERENCE_STEP = 0.1  # in units
+_SHAKE = 0.1  # in units, for the effect of all steps' shakes together
 _FARTHEST_IN_FLOAT32 = 1e4  # in units: beyond it, a small step is lost to rounding
 
 
@@ -83,6 +85,30 @@ class Space:
 
     def _gradient(self, found: Mapping[str, Tensor]) -> Tensor:
         return self.ops.concatenate([found[f"{name} gradient"].reshape(-1) for name in self._shapes])
+
+
+class ShakenSpace(Space):
+    """Gradients of the default policy from shaking its output, as `stdlib/shaking.py` describes."""
+
+    def __init__(self, search: Search, precision: str | None = None) -> None:
+        super().__init__(search, precision)
+        low, high = output_box(search.point)
+        sizes = np.minimum(_SHAKE * math.sqrt(search.run.steps) * search.units[OFFSET], (high - low) / 10)
+        self._others["shake sizes"] = self.array(np.where(sizes > 0, sizes, 1))
+
+    def _launch(self, vector: Tensor, paths: Paths, mirror: int) -> dict[str, Tensor]:
+        run, point = self.search.run, self._point
+        inputs = self._others | self.split(vector)
+        shaken = (point.integers(mirror=mirror, shake=shake) for shake in (1, -1))
+        above, below = (run.launch("shaken", self.precision, paths, inputs, each)["path cost"] for each in shaken)
+        inputs["cost gap"] = self.array((above - below) / 2)
+        found = run.launch("score", self.precision, paths, inputs, point.integers(mirror=mirror))
+        return found | {"path cost": (above + below) / 2}
+
+    def _agrees_with_float64(self, paths: Paths) -> bool:
+        exact = self.point(self.start).outputs(paths)["path cost"]
+        single = self.point(self.start).outputs(paths, "float32")["path cost"]
+        return bool(np.quantile(np.abs(single - exact), 0.75) < 1e-4 * exact.std())
 
 
 class DifferenceSpace(Space):

@@ -13,6 +13,7 @@ from ..errors import SpecError
 from ..law import rollouts_of
 from ..rollouts import RECORDINGS, Rollouts
 from ..run import Run
+from .constraints import idle_penalties
 from .network import OFFSET, PER_KNOT, affine, output_box
 from .references import References
 from .resume import moved_to, resume
@@ -36,7 +37,8 @@ def begin(run: Run, references: References, rng: np.random.Generator, earlier: R
     buffers = {name: np.array(settings[f"{name} start"]) for name, _, _ in facts["learned"]}
     buffers |= references.draw(knots, particles, independent=bool(settings["entropy"]))
     bounds: dict[str, Box] = {name: (settings[f"{name} low"], settings[f"{name} high"]) for name in buffers}
-    search = Search(rollouts_of(run, buffers | {KINK_WIDTHS: np.zeros(facts["kinks"])}, sizes), bounds, rng)
+    buffers |= idle_penalties(run) | {KINK_WIDTHS: np.zeros(facts["kinks"])}
+    search = Search(rollouts_of(run, buffers, sizes), bounds, rng)
     if earlier and _is_finite(point := moved_to(search, earlier)):
         resume(search, point)
     elif facts["network"]:

@@ -18,7 +18,8 @@ Line = Callable[[float, Paths], Values]  # the forward kernel's outputs, some un
 _PATHS = 2048
 _SCAN = (0, 0.03, 0.3, 1, 3)  # in units, to either side
 _DIRECTIONS, _PATHS_BISECTED, _BISECTIONS = 2, 3, 44
-_HEAVY = 30  # how much larger slopes may be over a tiny step than over a small one
+_STEPS = (1e-7, 0.03)  # in units
+_HEAVY = 30  # how much larger slopes may be over the first of those than over the second
 
 
 @dataclass(frozen=True)
@@ -29,21 +30,20 @@ class Trouble:
 
 def find_trouble(search: Search) -> Trouble | None:
     facts = search.run.facts
-    for attempt in range(_DIRECTIONS if facts["switches"] else 1):
-        line = _line(search)
-        if facts["switches"] and (jump := _jump(search, line)):
+    for _ in range(_DIRECTIONS if facts["switches"] else 0):
+        if jump := _jump(search, _line(search)):
             hint = "smooth it, as with sigmoid((x - level) / width) in place of a test"
             message = "the cost jumps where this changes, and the gradient along a path cannot see a jump"
             return Trouble(SolveError(located(jump[0], message, hint)), facts["random"] and not jump[1])
-        if facts["random"] and not attempt and _has_heavy_tails(search, line):
-            if facts["roots"]:
-                message = "paths come so close to a zero of this root that their gradient has no useful average"
-                error = located(facts["roots"][0], message, "keep it away from zero, as in sqrt(max(v, 0) + 1e-3)")
-            else:
-                message = "paths that start close together part so fast that their gradient has no useful average"
-                error = located(facts["states"][0][2], message, "shorten the horizon, or use more steps if it is stiff")
-            return Trouble(SolveError(error), True)
-    return None
+    if not (facts["random"] and Slopes(search).mislead(bool(facts["roots"]))):
+        return None
+    if facts["roots"]:
+        message = "paths come so close to a zero of this root that their gradient has no useful average"
+        error = located(facts["roots"][0], message, "keep it away from zero, as in sqrt(max(v, 0) + 1e-3)")
+    else:
+        message = "paths that start close together part so fast that their gradient has no useful average"
+        error = located(facts["states"][0][2], message, "shorten the horizon, or use more steps if it is stiff")
+    return Trouble(SolveError(error), True)
 
 
 def _line(search: Search) -> Line:
@@ -95,10 +95,19 @@ def _jumps_between(line: Line, path: Paths, key: str, left: float, right: float,
     return bool(gaps[-1] > gaps[-12] / 2)  # across a kink or a root, the gap would still be closing
 
 
-def _has_heavy_tails(search: Search, line: Line) -> bool:
-    paths = search.fresh(_PATHS)
-    here = line(0, paths)["path cost"]
-    tiny, small = ((line(step, paths)["path cost"] - here) / step for step in (1e-7, 1e-2))
-    usable = np.isfinite(tiny + small)
-    rounding = 1e-6 * np.abs(here[usable]).mean() + 1e-3 * search.moderate_change()
-    return bool(np.sqrt(np.square(tiny[usable]).mean()) > _HEAVY * np.sqrt(np.square(small[usable]).mean()) + rounding)
+class Slopes:
+    """How well each path's own slope foretells the change in its cost over a small step."""
+
+    def __init__(self, search: Search) -> None:
+        line, paths = _line(search), search.fresh(_PATHS)
+        ends = [[line(sign * step, paths)["path cost"] for sign in (1, -1)] for step in _STEPS]
+        own, true = ((above - below) / (2 * step) for (above, below), step in zip(ends, _STEPS, strict=True))
+        usable = np.isfinite(own + true)
+        own, true = own[usable], true[usable]
+        floor = 1e-2 * search.moderate_change() + 1e-7 * np.abs(ends[0][0][usable]).mean()  # curvature, and rounding
+        self.mismatch = float(np.abs(own - true).mean() / (np.abs(true).mean() + floor))
+        self.excess = float(np.sqrt(np.square(own).mean()) / (np.sqrt(np.square(true).mean()) + floor))
+
+    def mislead(self, near_roots: bool) -> bool:
+        """Near a root most slopes collapse, and the rare huge ones that make up their mean may not be sampled."""
+        return self.excess > _HEAVY or (near_roots and self.mismatch > 0.5)

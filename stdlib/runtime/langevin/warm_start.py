@@ -41,20 +41,20 @@ _WAVES = 4
 
 
 def solve_without_noise(search: Search) -> None:
-    _descend_without_noise(search)
+    descend_without_noise(search)
     kicks = () if search.resumed else _KICKS[:2]
-    elsewhere = [_restart(search, kick, _descend_without_noise, 1 / 4) for kick in kicks]
+    elsewhere = [_restart(search, kick, descend_without_noise, 1 / 4) for kick in kicks]
     for kick in _KICKS[2:] if any(elsewhere) else ():
-        _restart(search, kick, _descend_without_noise, 1 / 4)
+        _restart(search, kick, descend_without_noise, 1 / 4)
     while search.planned and search.used() < 1:
-        _restart(search, 1.0, _descend_without_noise, 1)
+        _restart(search, 1.0, descend_without_noise, 1)
 
 
-def _descend_without_noise(search: Search) -> None:
+def descend_without_noise(search: Search) -> None:
     kinks = [f"kink {number}" for number in range(search.run.facts["kinks"])]
     if kinks:
         refresh(search)
-        nearby = [changed(search.point, _kicked(search, size)).outputs(search.fresh(1)) for size in (0, 0.3)]
+        nearby = [changed(search.point, kicked(search, size)).outputs(search.fresh(1)) for size in (0, 0.3)]
         distances = np.nan_to_num([[outputs[name][0] for name in kinks] for outputs in nearby], posinf=0).max(axis=0)
         start = search.point
         for share in _KINK_SHARES:
@@ -75,7 +75,7 @@ def _descend_without_noise(search: Search) -> None:
         search.converged = found.gain <= 10 * search.tolerance()
 
 
-def warm_start(search: Search, until: float = _SHARE) -> None:
+def warm_start(search: Search, until: float = _SHARE, restarts: int = 2) -> None:
     """Starts on few paths, takes more when those mislead, and stops when even then fresh paths gain little."""
     given = search.run.options.get("paths")
     states = sum(math.prod(shape) for _, shape, _ in search.run.facts["states"])
@@ -99,7 +99,7 @@ def warm_start(search: Search, until: float = _SHARE) -> None:
 
     descend(search)
     limit = min(until, search.used() + _SHARE_OF_KICKS)
-    for kick in _KICKS[:2] if search.planned is None and not search.resumed else ():
+    for kick in _KICKS[:restarts] if search.planned is None and not search.resumed else ():
         _restart(search, kick, descend, limit)
 
 
@@ -127,21 +127,15 @@ def _restart(search: Search, kick: float, descend: Callable[[Search], None], unt
     if search.used() >= until:
         return False
     incumbent = search.saved()
-    search.point = changed(search.point, _kicked(search, kick))
+    search.point = changed(search.point, kicked(search, kick))
     search.measure()
     if math.isfinite(search.value + search.spread):
         descend(search)
-    challenger = search.saved()
-    search.restore(incumbent)
-    found = search.compare(challenger.point, 4 * _PATHS)
-    if found.gain > 3 * found.stderr + search.tolerance() / 100:
-        search.restore(challenger)
-        search.gain = incumbent.gain
-        search.accept(challenger.point, found)
+    found = search.keep_if_better(incumbent, 4 * _PATHS)
     return abs(found.gain) > 3 * found.stderr + search.tolerance()
 
 
-def _kicked(search: Search, size: float) -> Values:
+def kicked(search: Search, size: float) -> Values:
     """Values that have a knot for each time move smoothly over time, since jitter would cancel."""
     buffers, learned = {}, {name for name, _, _ in search.run.facts["learned"]}
     for name, unit in search.first_units.items():

@@ -1,0 +1,112 @@
+"""The method of multipliers: solve with a penalty, then raise each multiplier by what its constraint still lacks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..errors import SolveError, located
+from ..law import LawRollouts
+from ..model import Values
+from ..rollouts import Rollouts
+from ..run import Run
+from .search import Search, changed
+from .warm_start import kicked
+
+_STIFFNESS = 20  # times the cost's own curvature
+_GROUPS, _WORK = 8, 4e9
+_TOLERANCE, _TOLERANCE_WITHOUT_NOISE = 5e-4, 1e-6  # of the change that a moderate move makes in a constraint
+
+
+def idle_penalties(run: Run) -> Values:
+    buffers = {}
+    for each in run.facts["constraints"]:
+        buffers[f"{each['name']} multipliers"] = np.zeros((run.steps + 1, *each["shape"]))
+        buffers[f"{each['name']} stiffness"] = np.zeros(each["shape"])
+    return buffers
+
+
+class Constraints:
+    def __init__(self, search: Search) -> None:
+        self._search, self._all = search, search.run.facts["constraints"]
+        self._scales: Values = {}
+        self._worst, self._culprit = math.inf, self._all[0]
+        self._stalls = 0  # rounds in a row in which a large miss did not shrink
+        run, here = search.run, self._excesses(search.point, 1)[0]
+        nearby = [self._excesses(changed(search.point, kicked(search, 1.0)), 1)[0] for _ in range(4)]
+        for each in self._all:
+            name = each["name"]
+            moves = np.nan_to_num([np.abs(other[name] - here[name]).max(axis=0) for other in nearby], posinf=0)
+            scale = np.maximum(np.median(moves, axis=0), here[name].max(axis=0) / 10)
+            self._scales[name] = scale = np.where(
+                scale > 0, scale, np.abs(here[name]).max(axis=0) + (not here[name].any())
+            )
+            duration = run.dt * max(1, run.steps / 4) if each["running"] else 1
+            stiffness = _STIFFNESS * search.moderate_change() / (np.where(scale > 0, scale, 1) ** 2 * duration)
+            search.point = changed(search.point, {f"{name} stiffness": stiffness})
+
+    def enforce(self, descend: Callable[[Search], None], rounds: int, share: float, slack: float = 1) -> None:
+        """Alternates descents with updates, on a `share` of what is left to spend, until the constraints hold."""
+        search = self._search
+        with search.portion(share):
+            for left in range(rounds, 0, -1):
+                search.measure()
+                with search.portion(min(1, 2 / left)):
+                    descend(search)
+                self._update()
+                self._refuse_if(self._stalls >= 3)
+                if self._worst <= slack or search.used() >= 1:
+                    break
+
+    def conclude(self) -> np.ndarray:
+        """The multipliers, in the order written. The point keeps them, and so prices the Lagrangian."""
+        search = self._search
+        self._refuse_if(self._worst > 100)
+        search.converged &= self._worst <= 5
+        search.point = changed(search.point, {f"{e['name']} stiffness": np.zeros(e["shape"]) for e in self._all})
+        found = [search.point.buffers[f"{each['name']} multipliers"][_rows(each)] for each in self._all]
+        return np.concatenate([each.ravel() for each in found])
+
+    def _refuse_if(self, hopeless: bool) -> None:
+        if hopeless and self._search.planned is None and not self._search.run.watch.stopped:
+            hint = "no policy was found that comes close; loosen it, or check the bounds on the controls"
+            raise SolveError(located(self._culprit["place"], "this constraint cannot be met", hint))
+
+    def _update(self) -> None:
+        search = self._search
+        buffers, (excesses, errors), new = search.point.buffers, self._excesses(search.point, _GROUPS), Values()
+        share, misses = _TOLERANCE if search.run.facts["random"] else _TOLERANCE_WITHOUT_NOISE, []
+        for each in self._all:
+            name, rows = each["name"], _rows(each)
+            multipliers, stiffness = buffers[f"{name} multipliers"].copy(), buffers[f"{name} stiffness"]
+            miss = np.maximum(excesses[name], -multipliers[rows] / stiffness)
+            multipliers[rows] += stiffness * miss
+            misses.append(np.max(np.abs(miss) / (3 * errors[name] + share * self._scales[name] + 1e-300)))
+            slow = misses[-1] > max(10, self._worst / 3)
+            new |= {
+                f"{name} multipliers": np.maximum(multipliers, 0),
+                f"{name} stiffness": stiffness * (4 if slow else 1),
+            }
+        self._stalls = self._stalls + 1 if max(misses) > max(100, 0.9 * self._worst) else 0
+        self._worst, self._culprit = max(misses), self._all[int(np.argmax(misses))]
+        search.point = changed(search.point, new)
+
+    def _excesses(self, point: Rollouts, groups: int) -> tuple[Values, Values]:
+        """By how much each constraint fails at each of its times, and the standard errors."""
+        assert isinstance(point, LawRollouts)
+        paths = self._search.fresh(
+            int(np.clip(_WORK / _GROUPS / point.work(), 256, 1 << 15)) // 2 * 2 if groups > 1 else 512
+        )
+        every = [replace(paths, first=n * paths.count) for n in range(groups if paths.count > 1 else 1)]
+        tables = [point.settled(each).buffers for each in every]
+        found = {e["name"]: np.array([each[f"{e['name']} means"][_rows(e)] for each in tables]) for e in self._all}
+        errors = {name: values.std(axis=0) / math.sqrt(max(1, len(every) - 1)) for name, values in found.items()}
+        return {name: values.mean(axis=0) for name, values in found.items()}, errors
+
+
+def _rows(constraint: dict[str, Any]) -> slice:
+    return slice(0 if constraint["running"] else -1, None if constraint["at horizon"] else -1)

@@ -1,0 +1,78 @@
+"""Which searches run on a problem, and with which kind of gradient."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+
+from . import euler
+from .barriers import cross_barrier, meets_barrier
+from .constraints import Constraints
+from .flow import flow
+from .heat import Heat
+from .law_space import LawSpace
+from .network import add_neurons
+from .search import Search
+from .space import DifferenceSpace, ShakenSpace, Space
+from .trust import find_trouble
+from .units import refresh
+from .warm_start import descend_without_noise, solve_learn_values, solve_without_noise, warm_start
+
+_NEURONS = 32
+_MOST_DIFFERENCED = 24  # entries
+
+
+def optimise(search: Search, heat: Heat | None) -> np.ndarray | None:
+    """Moves the search to the optimum, and returns the multipliers of any constraints."""
+    facts, watch, fallback = search.run.facts, search.run.watch, _fallback(search)
+    refresh(search)
+    constraints = Constraints(search) if facts["constraints"] else None
+    trouble = find_trouble(search) if fallback and (facts["switches"] or facts["roots"]) else None
+    if not trouble:
+        first = search.saved()
+        _descend(search, heat, LawSpace if facts["law"] else Space, constraints)
+        trouble = watch.extra("test that its gradients can be trusted", lambda: find_trouble(search))
+        search.restart_budget()
+        if not (trouble or search.resumed) and watch.used() < 1 and meets_barrier(search):
+            search.restart_budget(3)
+            cross_barrier(search, first, search.point.sizes["neurons"])
+    if trouble:
+        if not (trouble.smoothed and fallback) or (search.planned and search.history):
+            raise trouble.error
+        _descend(search, heat, fallback, constraints)
+    return constraints.conclude() if constraints else None
+
+
+def _fallback(search: Search) -> type[Space] | None:
+    """A gradient that does not rest on the slopes along paths."""
+    facts = search.run.facts
+    entries = sum(math.prod(shape) for _, shape, _ in facts["learned"])
+    if facts["random"] and not (facts["network"] or facts["weights"]) and entries <= _MOST_DIFFERENCED:
+        return DifferenceSpace
+    return ShakenSpace if facts["shakes"] else None
+
+
+def _descend(search: Search, heat: Heat | None, kind: type[Space], constraints: Constraints | None) -> None:
+    facts, options = search.run.facts, search.run.options
+    plain = options.get("scheme") == "euler"
+    # A line search needs the exact gradient of the cost on fixed paths.
+    if kind in (Space, LawSpace) and not (plain or heat or (facts["law"] and facts["law"]["distances"])):
+        if not facts["random"]:
+            if constraints:
+                constraints.enforce(solve_without_noise, 1, 1 / 3)
+            return constraints.enforce(descend_without_noise, 20, 1) if constraints else solve_without_noise(search)
+        if constraints:
+            constraints.enforce(functools.partial(warm_start, until=1, restarts=0), 8, 1 / 3, slack=20)
+        if not (facts["network"] or facts["weights"]):
+            return constraints.enforce(solve_learn_values, 6, 1) if constraints else solve_learn_values(search)
+        if not constraints:
+            warm_start(search)
+    if search.run.watch.used() >= 1:
+        return None
+    if facts["network"] and facts["random"] and not search.point.sizes["neurons"]:
+        add_neurons(search, options.get("particles", _NEURONS))
+        refresh(search)
+    descend = functools.partial(euler.iterate if plain else flow, heat=heat, kind=kind)
+    return constraints.enforce(descend, 6, 1) if constraints else descend(search)

@@ -1,0 +1,88 @@
+"""Problems where the gradient along a path misleads."""
+
+import numpy as np
+import pytest
+from references import least_cost
+
+import ctlc
+
+
+def test_a_policy_for_a_jump_in_the_cost():
+    result = ctlc.compile(
+        source="""
+            state x = 0
+            control u
+            noise W
+            horizon 1 steps 4
+            dx = u dt + dW
+            cost running = u^2
+            cost terminal = 2 if x > 0 else 0
+        """
+    ).solve(eval_paths=400000)
+    optimum = least_cost(
+        np.linspace(-5, 5, 1000),
+        np.linspace(-2, 0, 41),
+        4,
+        lambda x, u: x + u / 4,
+        lambda x: 0 * x + 0.5,
+        lambda x, u: u * u / 4,
+        lambda x: 2.0 * (x > 0),
+        0,
+    )
+    assert result.value.mean == pytest.approx(optimum, rel=0.01)
+
+
+def test_a_policy_for_a_diffusion_that_sticks_at_zero():
+    result = ctlc.compile(
+        source="""
+            state v = 0.1
+            control u
+            noise W
+            horizon 1 steps 20
+            dv = (0.04 + u - v) dt + sqrt(max(v, 0)) dW
+            cost running = u^2
+            cost terminal = (v - 0.5)^2
+        """
+    ).solve(eval_paths=400000, iterations=400, paths=2048)
+    optimum = least_cost(
+        np.r_[np.linspace(-0.5, 1, 300), np.linspace(1.02, 6, 100)],
+        np.linspace(-0.6, 0.5, 45),
+        20,
+        lambda x, u: x + (0.04 + u - x) / 20,
+        lambda x: np.sqrt(np.maximum(x, 0) / 20),
+        lambda x, u: u * u / 20,
+        lambda x: (x - 0.5) ** 2,
+        0.1,
+    )
+    assert result.value.mean == pytest.approx(optimum, rel=0.015)
+
+
+def test_a_barrier_that_few_paths_cross():
+    result = ctlc.compile(
+        source="""
+            state x = -1
+            control u
+            noise W
+            horizon 1 steps 25
+            dx = (6 * x * (1 - x^2) + u) dt + 0.6 dW
+            cost running = u^2 / 2
+            cost terminal = (x - 1)^2
+        """
+    ).solve(particles=8)
+    optimum = least_cost(
+        np.linspace(-1.8, 1.8, 400),
+        np.linspace(-1, 6, 57),
+        25,
+        lambda x, u: x + (6 * x * (1 - x * x) + u) / 25,
+        lambda x: 0 * x + 0.12,
+        lambda x, u: u * u / 50,
+        lambda x: (x - 1) ** 2,
+        -1,
+    )
+    assert result.value.mean == pytest.approx(optimum, rel=0.02)
+
+
+def test_a_jump_that_no_noise_smooths_is_refused():
+    source = "state x = 1\ncontrol u\nhorizon 3\nnext x = x + u\ncost running = x^2 + (1 if abs(u) > 0.1 else 0)"
+    with pytest.raises(ctlc.SolveError, match="line 5: the cost jumps"):
+        ctlc.compile(source=source).solve()
