@@ -17,26 +17,14 @@ from ctlc.compiler.graph import ZERO, Axis, Buffer, Level, Node, Part, integer, 
 from ctlc.compiler.operations import add, apply, div, is_finite, mul, neg, real, sub, total, where
 from ctlc.compiler.problem import Draw
 from ctlc.compiler.program import Effect, Kernel, put
+from ctlc.stdlib.relaxed.chain import MOVE, Chain
 from ctlc.stdlib.relaxed.hamiltonian import TEMPERATURE, Hamiltonian
+from ctlc.stdlib.relaxed.notation import after_first, choose, local, scaled, shared
 from ctlc.stdlib.relaxed.statistics import store
-from ctlc.stdlib.relaxed.value import scaled, shared
 
 PARTICLE = integer("particle")
-_MOVE = integer("move")
 _STREAMS = 1 << 30  # the first that the spec's own noises cannot have
 _EDGE = 5.0  # a law this many scales from the window's centre may reach beyond the particles
-
-
-def local(name: str, *shape: int | str) -> Buffer:
-    return Buffer(name, shape, Level.PATH)
-
-
-def after_first(counter: Node) -> Node:
-    return apply("lt", 0, real(counter))
-
-
-def choose(test: Array | Node, a: Array, b: Array) -> Array:
-    return elementwise(where, test if isinstance(test, Array) else scalar(test), a, b)
 
 
 class Cloud:
@@ -268,23 +256,21 @@ class Cloud:
     def _anneal(self, volume: Node) -> None:
         """Langevin steps of each particle, through laws that lead from the cloud's own to the Gibbs law."""
         kernel, tempers = self.kernel, shared("temper ladder", "temper count")
-        chain, log = _Chain(self, "annealed", _STREAMS), local("annealed log")
+        chain, log = Chain(self, "annealed", _STREAMS), local("annealed log")
         with kernel.loop(PARTICLE, integer("particles")):
             z = read(Buffer("cloud normals", ("particles", self.size), Level.SHARED), PARTICLE)
             kernel.do(chain.start(read(self.positions, PARTICLE), z), put(log, sub(volume, _half_square(z))))
-            with kernel.loop(_MOVE, integer("moves")):
-                chain.move(add(mul(PARTICLE, integer("moves")), _MOVE), tempers.at(_MOVE), read(self.scale))
+            with kernel.loop(MOVE, integer("moves")):
+                chain.move(add(mul(PARTICLE, integer("moves")), MOVE), tempers.at(MOVE), read(self.scale))
                 excess = sub(graph.load(chain.energy), _half_square(read(chain.normals)))
-                kernel.do(
-                    put(log, sub(graph.load(log), mul(sub(tempers.at(add(_MOVE, 1)), tempers.at(_MOVE)), excess)))
-                )
+                kernel.do(put(log, sub(graph.load(log), mul(sub(tempers.at(add(MOVE, 1)), tempers.at(MOVE)), excess))))
             kernel.do(
                 put(self.positions, read(chain.position), PARTICLE), put(self.logs, _defined(graph.load(log)), PARTICLE)
             )
 
     def draw(self) -> Array:
         """The position of one action drawn from the law: a particle picked by weight, then moved by Langevin steps."""
-        kernel, chain = self.kernel, _Chain(self, "drawn", _STREAMS + 2)
+        kernel, chain = self.kernel, Chain(self, "drawn", _STREAMS + 2)
         nothing = arrays.broadcast(scalar(0), (self.size,))
         if self.model.gaussian:
             kernel.sample(normals := Draw(local("first normals", self.size), "normal"), _STREAMS + 4)
@@ -300,63 +286,9 @@ class Cloud:
                 )
                 taken = choose(reached, read(self.positions, PARTICLE), read(chain.position))
                 kernel.do(put(chain.position, taken), put(left, elementwise(sub, read(left), self.share())))
-        with kernel.loop(_MOVE, integer("draw moves")):
-            chain.move(_MOVE, graph.ONE, read(self.deviation if not self.joint else self.scale))
+        with kernel.loop(MOVE, integer("draw moves")):
+            chain.move(MOVE, graph.ONE, read(self.deviation if not self.joint else self.scale))
         return read(chain.position)
-
-
-class _Chain:
-    """One particle under Metropolis-adjusted Langevin steps. The first step stays put and finds its energy."""
-
-    def __init__(self, cloud: Cloud, name: str, stream: int) -> None:
-        self._cloud, self._name, self._stream, size = cloud, name, stream, cloud.size
-        self.position, self.normals, self._slope = (
-            local(f"{name} {n}", size) for n in ("position", "normals", "slope")
-        )
-        self.energy = local(f"{name} energy", *cloud.group)
-
-    def start(self, position_: Array, normals: Array) -> list[Effect]:
-        nothing = [put(each, read(each).map(lambda _: ZERO)) for each in (self._slope, self.energy)]
-        return [*put(self.position, position_), *put(self.normals, normals), *nothing[0], *nothing[1]]
-
-    def move(self, step: Node, temper: Node, scale: Array) -> None:
-        """The target's energy is `temper` parts the Gibbs law's, and the rest that of standard `normals`."""
-        cloud, kernel, name = self._cloud, self._cloud.kernel, self._name
-        kick, luck = (
-            Draw(local(f"{name} kick", cloud.size), "normal"),
-            Draw(local(f"{name} luck", 2, *cloud.group), "uniform"),
-        )
-        kernel.sample(kick, self._stream, step)
-        kernel.sample(luck, self._stream + 1, step)
-        moving, rest = after_first(_MOVE), sub(1, temper)
-        # Lengths vary at random, because modes may be much narrower than the cloud.
-        longest, spread = shared("longest move").node, shared("move spread").node
-        length = read(luck.buffer, 0).map(lambda u: where(moving, mul(longest, apply("exp", mul(neg(spread), u))), 0))
-
-        def force(slope: Array, normals: Array) -> Array:
-            return elementwise(
-                lambda g, z, h: mul(mul(0.5, h), add(mul(temper, g), mul(rest, z))), slope, normals, length
-            )
-
-        ahead = elementwise(sub, read(kick.buffer), force(read(self._slope), read(self.normals)))
-        change = elementwise(mul, length, ahead)
-        moved = local(f"{name} proposal", cloud.size)
-        gaps = elementwise(mul, scale, cloud.correlated("factor", change))
-        kernel.do(put(moved, elementwise(add, read(self.position), gaps)))
-        normals, energy = elementwise(add, read(self.normals), change), cloud.at(cloud.energy, read(moved))
-        slope = cloud.correlated("factor transposed", elementwise(mul, scale, cloud.at(cloud.slope, read(moved))))
-        back = elementwise(sub, ahead, force(slope, normals))
-
-        def fall(old: Array, new: Array) -> Array:
-            return cloud.grouped(elementwise(lambda a, b: mul(0.5, sub(mul(a, a), mul(b, b))), old, new))
-
-        terms = [scaled(temper, elementwise(sub, read(self.energy), energy)), fall(read(kick.buffer), back)]
-        ratio = elementwise(lambda *each: total(each), *terms, scaled(rest, fall(read(self.normals), normals)))
-        taken = elementwise(
-            lambda u, r: apply("or", apply("not", moving), apply("lt", apply("log", u), r)), read(luck.buffer, 1), ratio
-        )
-        found = {self.position: read(moved), self.normals: normals, self._slope: slope, self.energy: energy}
-        kernel.do(*(put(buffer, choose(taken, value, read(buffer))) for buffer, value in found.items()))
 
 
 def _half_square(vector: Array) -> Node:

@@ -17,9 +17,8 @@ from ctlc.compiler.program import Function
 from ctlc.stdlib.closed_loop import is_costly
 from ctlc.stdlib.policies import split
 from ctlc.stdlib.relaxed.actions import Chart, coordinate_count
-from ctlc.stdlib.relaxed.cloud import local
 from ctlc.stdlib.relaxed.hamiltonian import Hamiltonian
-from ctlc.stdlib.relaxed.value import scaled
+from ctlc.stdlib.relaxed.notation import local, scaled
 
 _SWITCHES = ("lt", "le", "floor", "floordiv", "mod")
 

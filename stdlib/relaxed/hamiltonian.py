@@ -17,8 +17,9 @@ from ctlc.compiler.problem import DT, Problem
 from ctlc.stdlib.degrees import degree, meet, without_roots
 from ctlc.stdlib.policies import project, split
 from ctlc.stdlib.relaxed.actions import NARROWEST, Chart, intersection
+from ctlc.stdlib.relaxed.notation import outer, scaled, shared
 from ctlc.stdlib.relaxed.statistics import Statistic, Statistics
-from ctlc.stdlib.relaxed.value import Value, outer, scaled, shared
+from ctlc.stdlib.relaxed.value import Value
 
 TEMPERATURE = shared("the temperature").node
 OUTCOME = Axis("outcome", "outcomes")

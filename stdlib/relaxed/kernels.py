@@ -11,10 +11,10 @@ from ctlc.compiler.operations import add, apply, clip, mul, neg, real, sign, sub
 from ctlc.compiler.problem import DT, STEP, Draw, Problem
 from ctlc.compiler.program import Kernel, put
 from ctlc.stdlib.policies import split, state_vector
-from ctlc.stdlib.relaxed.cloud import PARTICLE, Cloud, choose, local
+from ctlc.stdlib.relaxed.cloud import PARTICLE, Cloud
 from ctlc.stdlib.relaxed.hamiltonian import TEMPERATURE, Hamiltonian
+from ctlc.stdlib.relaxed.notation import choose, local, scaled
 from ctlc.stdlib.relaxed.statistics import store
-from ctlc.stdlib.relaxed.value import scaled
 
 _PARTICLE_STREAMS = 1 << 29
 

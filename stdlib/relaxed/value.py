@@ -12,18 +12,7 @@ from ctlc.compiler.operations import add, apply, div, mul, real, sub, where
 from ctlc.compiler.problem import Problem
 from ctlc.compiler.program import LIVE, Effect, Kernel, put
 from ctlc.stdlib.policies import split, state_vector
-
-
-def shared(name: str, *shape: int | str) -> Array:
-    return read(Buffer(name, shape, Level.SHARED))
-
-
-def outer(a: Array, b: Array) -> Array:
-    return arrays.build((*a.shape, *b.shape), lambda i, j: mul(a.at(i), b.at(j)))
-
-
-def scaled(factor: Node | float, array: Array) -> Array:
-    return array.map(lambda node: mul(factor, node))
+from ctlc.stdlib.relaxed.notation import outer, scaled, shared
 
 
 def _warped(x: Node, knee: Node) -> Node:

@@ -23,7 +23,7 @@ _MOST_OUTCOMES = 256
 def reference_window(run: Run, state: np.ndarray) -> tuple[np.ndarray, np.ndarray, Estimate]:
     """The centre and scale of the position under the reference laws, and the log of their missing constant."""
     rng, sizes = np.random.default_rng(run.seed), {name: size for name, size, _, _ in run.facts["free controls"]}
-    actions, constant, error = {}, 0.0, 0.0
+    actions, constant, error = dict[str, np.ndarray](), 0.0, 0.0
     for number, law in enumerate(run.facts["references"]):
         if law["coordinates"] is None:
             draws = {
@@ -43,7 +43,7 @@ def reference_window(run: Run, state: np.ndarray) -> tuple[np.ndarray, np.ndarra
         actions |= dict(zip(law["controls"], np.split(drawn, ends[:-1]), strict=True))
     bounds = run.call("action bounds", {"all states": state}, {"paths": 1, "step": 0})
     places = {name: place for name, _, place in run.facts["controls"]}
-    windows, start = [], 0
+    windows, start = list[tuple[float, float]](), 0
     for name, size, coordinates, kind in run.facts["free controls"]:
         low, high = (bounds[side][start : start + size, 0] for side in ("low", "high"))
         if (low > high).any():

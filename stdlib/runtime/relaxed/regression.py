@@ -36,19 +36,24 @@ def nothing(run: Run, size: int) -> Fit:
     """A cost to go of zero."""
     if run.facts["basis"]:
         return Fit({"value weights": np.zeros(run.facts["basis"][0])})
-    zeros = {"knee": size, "centre": size, "inverse scale": size, "slope": size, "half curvature": (size, size)}
+    zeros: dict[str, int | tuple[int, int]] = {
+        "knee": size,
+        "centre": size,
+        "inverse scale": size,
+        "slope": size,
+        "half curvature": (size, size),
+    }
     zeros |= {"directions": (0, size), "offsets": 0, "weights": 0}
     return Fit({f"value {name}": np.zeros(shape) for name, shape in zeros.items()})
 
 
 def fit(
-    run: Run, samples: tuple[np.ndarray, np.ndarray, np.ndarray], knees: np.ndarray, precision: str, kinks: bool = True
+    run: Run, points: np.ndarray, adjoints: np.ndarray, values: np.ndarray, knees: np.ndarray, precision: str
 ) -> Fit:
     """Least squares on points (d, paths), the adjoints there and the values, with each state in units of its spread.
 
     Unless a quadratic fits, the states with a knee above 0 are measured on a logarithmic scale.
     """
-    points, adjoints, values = samples
     few, count = points[:, :_DESIGN_SAMPLES], points.shape[1]
     if knees.any():
         z = (few - few.mean(axis=1, keepdims=True)) / (unit := few.std(axis=1, keepdims=True) + 1e-300)
@@ -63,7 +68,7 @@ def fit(
     centre, scale = few.mean(axis=1), few.std(axis=1)
     scale = np.where(scale > 0, scale, 1)
     z, slopes = (few - centre[:, None]) / scale[:, None], adjoints[:, :_DESIGN_SAMPLES] * scale[:, None]
-    buffers = {} if run.facts["basis"] else _design(z, slopes, count if kinks else 0)
+    buffers = {} if run.facts["basis"] else _design(z, slopes, count)
     buffers |= {"value centre": centre, "value inverse scale": 1 / scale, "value scale": scale, "value knee": knees}
     features = len(buffers.get("value offsets", ()))
     samples = {"landing point": points, "adjoint sample": adjoints, "value sample": values - values.mean()}
@@ -190,7 +195,7 @@ def _with_values(means: Values, directions: np.ndarray, enough: float, count: in
 
     _, curvature, weights = solution = solved(len(own), np.zeros(len(own)))
     bends, axes = np.linalg.eigh(curvature)
-    if bends[0] >= 0 or (len(directions) and np.abs(weights).sum() < 1e-2 * -bends[0]):
+    if bends[0] >= 0 or np.abs(weights).sum() < 1e-2 * -bends[0]:
         return solution
     # Beyond the samples only the quadratic bends, and a concave one would lure the paths away without end.
     convex = (axes * bends.clip(0)) @ axes.T
@@ -211,7 +216,7 @@ def _select(
     gram = gram + np.diag(np.diag(gram) * max(_RIDGE, 300 * rounding))
     factor = np.concatenate([taken.T, np.zeros((size, size))])
     left, cross = np.diag(gram) - np.square(taken).sum(axis=1), cross.copy()
-    least, chosen, along, rests = 1e-10 * np.diag(gram), [], [], [rest]
+    least, chosen, along, rests = 1e-10 * np.diag(gram), list[int](), list[float](), [rest]
     scores = [math.log(rest)]
     while len(chosen) < min(size, np.argmin(scores) + _PATIENCE) and rests[-1] > enough:
         gains = np.where(left > least, np.square(cross) / left, 0)

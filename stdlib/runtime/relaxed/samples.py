@@ -7,6 +7,8 @@ merely scattered about the paths would not, and the regression's errors would gr
 
 from __future__ import annotations
 
+import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,14 +27,6 @@ class Samples:
     shocks: np.ndarray
     mirrored: np.ndarray
 
-    def held(self) -> Samples:
-        """The first few steps' samples at every step, as if a policy had kept the paths where they start."""
-        steps, _, count = self.landings.shape
-        paths = np.arange(count)
-        early = [each[paths // 2 % -(-steps // 8), :, paths // 2 * 2].T for each in vars(self).values()]
-        early[0] = np.random.default_rng(0).permuted(early[0], axis=1)  # a box, where the paths trace a curve
-        return Samples(*(np.broadcast_to(each, self.landings.shape) for each in early))
-
     def mixed(self, other: Samples) -> Samples:
         count = min(self.landings.shape[-1], other.landings.shape[-1])
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
@@ -44,7 +38,7 @@ class Scatter:
 
     def __init__(self, run: Run, samples: Samples) -> None:
         self._run, self._samples, self._rng = run, samples, np.random.default_rng(run.seed)
-        few = samples.landings[..., CALM][..., :_FEW]
+        few = samples.landings[..., CALM][..., :_FEW].astype(float)
         self._last_sound = int(np.flatnonzero(np.isfinite(few).all(axis=1).mean(axis=-1) > 0.1).max(initial=0))
         few = few[: self._last_sound + 1]
         self.knees = _knees(run, few, samples.shocks[: len(few), :, CALM][..., :_FEW])
@@ -61,7 +55,15 @@ class Scatter:
         least, most, plain = least.min(axis=0), most.max(axis=0), self.knees[:, None] == 0
         self._floor = np.where((least > 0) & plain, least / 2, -np.inf)
         self._ceiling = np.where((most < 0) & plain, most / 2, np.inf)
-        self._normals: np.ndarray | None = None
+        self._pool = np.zeros(0)
+
+    def _fresh(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Normal numbers from a random place in a pool, which costs far less than drawing them."""
+        size = math.prod(shape)
+        if len(self._pool) < 2 * size:
+            self._pool = self._rng.standard_normal(2 * size + 4096)
+        start = self._rng.integers(len(self._pool) - size)
+        return self._pool[start : start + size].reshape(shape)
 
     def _scaled(self, points: np.ndarray) -> np.ndarray:
         return np.where(self.knees[:, None] > 0, np.log(points), points) if self.knees.any() else points
@@ -82,10 +84,8 @@ class Scatter:
     def kicked(self, time: int, arrivals: np.ndarray) -> np.ndarray:
         """Most kicks are small, because the fit matters most close to the paths."""
         kicked, odd = arrivals.copy(), arrivals[:, 1::2]
-        lengths = (
-            1.5 * np.exp(-2 * (np.arange(odd.shape[1]) * 0.618034 % 1)) * (1 / self._run.steps if time else 1) ** 0.5
-        )
-        kicked[:, 1::2] = self._moved(time, odd, self._typical * lengths * self._rng.standard_normal(odd.shape))
+        lengths = _lengths(odd.shape[1]) / (self._run.steps**0.5 if time else 1)
+        kicked[:, 1::2] = self._moved(time, odd, self._typical * lengths * self._fresh(odd.shape))
         return kicked
 
     def at(self, time: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -93,11 +93,16 @@ class Scatter:
         row = min(time, self._last_sound)
         landings, shocks, mirrored = (each[row] for each in vars(self._samples).values())
         unit = np.maximum(self._spreads[row], self._typical)
-        if self._normals is None:
-            self._normals = 0.03 * self._rng.standard_normal(landings.shape)  # so that no states are collinear
-        points = self._moved(time + 1, landings, unit * self._normals)
+        points = self._moved(
+            time + 1, landings, 0.03 * unit * self._fresh(landings.shape)
+        )  # so that none are collinear
         kept = (np.abs(self._scaled(landings) - self._middles[row]) <= 30 * unit).all(axis=0)
         return (points, shocks, mirrored) if kept.all() else (points[:, kept], shocks[:, kept], mirrored[:, kept])
+
+
+@functools.lru_cache(maxsize=4)
+def _lengths(count: int) -> np.ndarray:
+    return 1.5 * np.exp(-2 * (np.arange(count) * 0.618034 % 1))
 
 
 def _knees(run: Run, landings: np.ndarray, shocks: np.ndarray) -> np.ndarray:

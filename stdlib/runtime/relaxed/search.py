@@ -55,10 +55,9 @@ class Search:
     def __init__(self, tuner: Tuner, first: Step, entropy: float, duration: float) -> None:
         self._tuner, self._first, self._entropy, self._duration = tuner, first, entropy, duration
         self._run, self._paths = tuner.engine.run, tuner.engine.run.options.get("paths", 1024)
-        self._sized = "paths" in self._run.options
         steps = [first] * self._run.steps
         samples, journey = forward(tuner.engine, steps, self._paths, forward(tuner.engine, steps, 256, None)[0])
-        self._start = self._last = self.best = Trial(tuner.engine, steps, samples, journey.steadied(CALM))
+        self._last = self.best = Trial(tuner.engine, steps, samples, journey.steadied(CALM))
         self.history: list[tuple[float, int]] = []  # each iteration's objective and paths
         self._resumed = False
 
@@ -82,28 +81,21 @@ class Search:
         steps = [earlier.steps[n] for n in nearest_knots(run.steps, len(earlier.steps))]
         trial = self._trial(engine, steps, forward(engine, steps, 256, None)[0])
         if trial.sound:
-            self._start = self._last = self.best = trial
+            self._last = self.best = trial
         self._resumed = trial.sound
         return self._resumed
 
     def run(self) -> bool:
         """Whether the objective settled."""
-        planned, samples = self._run.options.get("iterations"), self._start.samples
-        converged, stalled, restarted = False, 0, False
+        planned, samples = self._run.options.get("iterations"), self.best.samples
+        converged, stalled = False, 0
         while len(self.history) < (_MOST_ITERATIONS if planned is None else planned):
             before, best, begun = self._last, self.best, self.begun
             try:
-                trial = self._iterate(samples, best.samples)
-            except SolveError as error:
-                rescue = None if restarted else self._restart()
-                if rescue is None or not rescue.mean < self._start.mean:
-                    self._require_finite_paths()
-                    raise error from None
-                trial, restarted = rescue, True
-            failed = trial.mean > best.mean + 0.02 * best.size + (0 if begun else best.objectives.std())
-            if failed and not restarted:
-                rescue, restarted = self._restart(), True
-                trial = rescue if rescue and rescue.mean < trial.mean else trial
+                trial = self._iterate(samples)
+            except SolveError:
+                self._require_finite_paths()
+                raise
             self._record(trial, planned)
             slack = trial.slack(best) if begun else math.inf
             stalled = 0 if not begun or trial.mean < best.mean - slack else stalled + 1
@@ -116,25 +108,16 @@ class Search:
                 break
         return converged or (planned is None and self._wanders_little())
 
-    def _iterate(self, samples: Samples, sizing: Samples, kinks: bool = True) -> Trial:
+    def _iterate(self, samples: Samples) -> Trial:
         engine = replace(self._tuner.engine, temperature=self._entropy or self._vanishing())
-        steps = backward(replace(self._tuner, engine=engine), samples, self._first, kinks=kinks)
-        return self._trial(engine, steps, sizing)
+        steps = backward(replace(self._tuner, engine=engine), samples, self._first)
+        return self._trial(engine, steps, self.best.samples)
 
     def _trial(self, engine: Engine, steps: list[Step], sizing: Samples) -> Trial:
-        if not self._sized:
-            self._sized = True
+        if not self.begun and "paths" not in self._run.options:
             self._paths = int(np.clip(_SWEEP_BUDGET / sum(map(engine.work, steps)) // 256 * 256, 512, 4096))
         samples, journey = forward(engine, steps, self._paths, sizing)
         return Trial(engine, steps, samples, journey.steadied(CALM) + (journey.entropy[CALM] if self._entropy else 0))
-
-    def _restart(self) -> Trial | None:
-        """Laws from a quadratic about the start, which steadies a system that is unstable there."""
-        held = self._start.samples.held()
-        try:
-            return self._iterate(held, held, kinks=False)
-        except SolveError:
-            return None
 
     def _require_finite_paths(self) -> None:
         """If most paths fail, the place where they do says more than a failed regression."""

@@ -16,6 +16,7 @@ from .samples import Samples, Scatter
 from .tuning import Tuner, unbounded
 
 _SPREAD_SAMPLES = 256
+_SURVEY_GAP = 4  # steps
 _CHECKS = 6  # times in a sweep at which the effort is tested
 
 
@@ -24,15 +25,15 @@ def forward(engine: Engine, steps: Sequence[Step], count: int, before: Samples |
     run = engine.run
     journey = Journey(engine, Paths(count, run.seed, TRAINING))
     size = sum(math.prod(shape) for _, shape, _ in run.facts["states"])
-    samples = Samples(*np.empty((3, len(steps), size, count)))
-    for time, found in enumerate(journey.through(steps, before and Scatter(run, before).kicked)):
+    samples = Samples(*np.empty((3, len(steps), size, count), engine.precision))
+    for time, found in enumerate(journey.through(steps, Scatter(run, before).kicked if before else None)):
         samples.landings[time] = landings = found["landing point"]
         np.subtract(found["next state"], landings, out=samples.shocks[time])
         np.subtract(found["mirrored next"], landings, out=samples.mirrored[time])
     return samples, journey
 
 
-def backward(tuner: Tuner, samples: Samples, last: Step, tune: bool = True, kinks: bool = True) -> list[Step]:
+def backward(tuner: Tuner, samples: Samples, last: Step) -> list[Step]:
     """New laws, from the last step to the first. `last` says how to start looking for the law of the last one.
 
     Y at a step is the regression, on where the drift lands, of the next step's adjoint. It is therefore a function
@@ -40,15 +41,17 @@ def backward(tuner: Tuner, samples: Samples, last: Step, tune: bool = True, kink
     """
     steps, run = list[Step](), tuner.engine.run
     try:
-        _renew(tuner, samples, last, tune, kinks, steps)
+        _renew(tuner, samples, last, steps)
     except SolveError:
         if len(steps) > 1 and steps[-1].fit.size > 5 * steps[-2].fit.size > 0:  # as a Riccati equation blows up
-            raise unbounded(run, f"before t = {(run.steps - len(steps) + 1) * run.dt:g}") from None
+            raise unbounded(
+                run, f"before t = {(run.steps - len(steps) + 1) * run.dt:g}", steps[len(steps) // 2].fit
+            ) from None
         raise
     return steps[::-1]
 
 
-def _renew(tuner: Tuner, samples: Samples, last: Step, tune: bool, kinks: bool, steps: list[Step]) -> None:
+def _renew(tuner: Tuner, samples: Samples, last: Step, steps: list[Step]) -> None:
     engine, run = tuner.engine, tuner.engine.run
     scatter = Scatter(run, samples)
     checks = np.round(np.linspace(0, 1, _CHECKS) ** 1.5 * (run.steps - 1)).astype(int).tolist()
@@ -62,14 +65,16 @@ def _renew(tuner: Tuner, samples: Samples, last: Step, tune: bool, kinks: bool, 
             points, adjoints, values = points[:, sound], adjoints[:, sound], values[sound]
         step = replace(
             steps[-1] if steps else last,
-            fit=fit(run, (points, adjoints, values), scatter.knees, engine.precision, kinks),
+            fit=fit(run, points, adjoints, values, scatter.knees, engine.precision),
         )
         if not all(np.isfinite(each).all() for each in step.fit.buffers.values()):
             raise _undefined(engine, time + 1)
-        pilots = scatter.at(time - 1)[0] if time and tune and len(steps) in checks else points
+        pilots = scatter.at(time - 1)[0] if time and len(steps) in checks else points
         pilots = pilots if pilots.size else points
-        step = tuner.survey(time, step, pilots)
-        if tune and len(steps) in checks:
+        # A correlation must follow the law closely, but a window has room to spare.
+        if engine.shape.together > 1 or len(steps) in checks or len(steps) % _SURVEY_GAP == 1:
+            step = tuner.survey(time, step, pilots)
+        if len(steps) in checks:
             search = len(steps) in (checks[0], checks[len(checks) // 2], checks[-1])
             step = tuner.survey(time, tuner.tune(time, step, pilots, search), pilots)
         steps.append(step)

@@ -12,6 +12,7 @@ from ..errors import SolveError, located
 from ..model import Values
 from ..run import Run
 from .law import Engine, Step
+from .regression import Fit
 from .tables import Effort, normal_table
 
 _SURVEYED, _TESTED, _CURVED = 64, 128, 16  # states
@@ -75,7 +76,7 @@ class Tuner:
         curvatures = curvatures.clip(0.01 if self.engine.shape.gaussian else 0.3, 1e8)
         root = step.factor @ axes / np.sqrt(curvatures)
         widths = np.linalg.norm(root, axis=1)
-        factor = np.linalg.qr((root / widths[:, None]).T, "r").T
+        factor = np.linalg.qr((root / widths[:, None]).T).R.T
         factor *= np.sign(np.diag(factor))
         return replace(step, scale=step.scale * widths, factor=factor), float(np.abs(np.log(curvatures)).max())
 
@@ -105,7 +106,7 @@ class Tuner:
                     return self._pruned(time, replace(step, shortfall=shortfall), least, points, base)
                 break
             step, base = raised, self.engine.at(time, raised, points, "detailed")
-        raise self._failure(time, base)
+        raise self._failure(time, step, base)
 
     def _pruned(self, time: int, step: Step, least: Effort, points: np.ndarray, base: Values) -> Step:
         """Takes back effort of one kind that only made up for a lack of another."""
@@ -212,19 +213,22 @@ class Tuner:
         sizes = np.maximum(np.abs(found["last mean"]), found["last deviation"]) / self.reference_scale[:, None]
         return bool((sizes > 1e13).any(axis=0).mean() > 0.25)
 
-    def _failure(self, time: int, found: Values) -> SolveError:
+    def _failure(self, time: int, step: Step, found: Values) -> SolveError:
         run = self.engine.run
         when, place = f"at t = {time * run.dt:g}", run.facts["costs"][0]
         if not (self._escapes(found) or np.isfinite(found["least hamiltonian"]).any()):
             hint = "look for a log or root of a negative number, or a division by zero"
             return SolveError(located(place, f"the cost or the dynamics are not finite for any action {when}", hint))
-        return unbounded(run, when)
+        return unbounded(run, when, step.fit)
 
 
-def unbounded(run: Run, when: str) -> SolveError:
-    what = "cost is unbounded below" if run.facts["sign"] > 0 else "reward is unbounded above"
-    message = f"the {what}: {when} larger actions gain without limit"
-    return SolveError(located(run.facts["costs"][0], message, "check the signs, or bound the controls"))
+def unbounded(run: Run, when: str, fit: Fit) -> SolveError:
+    """A fit that is not a plain quadratic may itself be the cause."""
+    what = "cost {} unbounded below" if run.facts["sign"] > 0 else "reward {} unbounded above"
+    message = f"the {what.format('seems' if fit.features else 'is')}: {when} larger actions gain without limit"
+    hint = "check the signs, or bound the controls"
+    hint += "; if nothing is unbounded, the fit of the value has failed, so try langevin" if fit.features else ""
+    return SolveError(located(run.facts["costs"][0], message, hint))
 
 
 def _trimmed(values: np.ndarray) -> float:
