@@ -130,9 +130,10 @@ class LawRollouts(Rollouts):
             ratio = max(np.nan_to_num(np.divide(e.stderr, target(name, e))).max() for name, e in found.items())
             if last or ratio <= 1 or count > most / 2:
                 break
-            if not (most := int(min(most, self.run.watch.affordable(count, began, 2 * count)))):
+            wanted, watch = int(min(most, 1.2 * count * min(ratio, 1e6) ** 2)), self.run.watch
+            if not (affordable := watch.affordable(count, began, wanted) or watch.affordable(count, began, 2 * count)):
                 break
-            count = int(min(most, 1.2 * count * min(ratio, 1e6) ** 2)) // 4 * 4
+            count = int(min(wanted, affordable)) // 4 * 4
         return found["path cost"], {name: found[f"report {name}"] for name, _, _ in facts["reports"]}, count * _GROUPS
 
     def _samples(self, first: Paths, groups: int, precision: str, refuse: bool = False) -> Values:
@@ -186,7 +187,8 @@ class LawRollouts(Rollouts):
         return _mean({name: each[name].mean(axis=-1) for name in names} for each in outputs)
 
     def in_large_crowd(self) -> Rollouts:
-        count = int(np.clip(3e9 / self.work(), 1024, 1 << 15)) // 2 * 2 if self.run.facts["random"] else 1
+        work = 3e9 / (16 if self.run.watch.hurried else 1)
+        count = int(np.clip(work / self.work(), 1024, 1 << 15)) // 2 * 2 if self.run.facts["random"] else 1
         return self.settled(Paths(count, self.run.seed, ESTIMATES), tolerance=_CLOSE).held()
 
     def simulate(

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from .chains import Chains, NotFinite
+from .earlier import AFRESH
 from .mixing import PILOT_CHAINS, NotSettled, require_one_class, settle
 from .options import Rule, whole
 from .policy import Formula
@@ -16,6 +17,7 @@ from .run import Run
 from .time_step import first_step, has_step, with_step
 from .value.answer import Answer, extrapolated, rests_on_bound
 from .value.averages import averages, discount_horizon
+from .value.earlier import Earlier
 from .value.equations import discount_factor
 from .value.function import ExtrapolatedPolicy, written_theta
 from .value.improvement import first_policy, steepened
@@ -27,21 +29,32 @@ _MOST_STEP_CHANGES, _MOST_STEEPENINGS = 3, 2
 _LONGEST_DISCOUNT = 1 << 17  # steps, that can be simulated to the end
 
 
-def solve(run: Run) -> Result:
-    if has_step(run):
-        done = Iteration(Chains(run)).run_to_end()
-        answer = _answer(done)
-        return answer.result(history=done.history(), converged=done.converged)
-    coarse = _with_chosen_step(run)
+def solve(run: Run, start: Result | None = None) -> Result:
+    earlier = Earlier.of(start, run) if start else None
+    first = Iteration(Chains(run), earlier).run_to_end() if has_step(run) else _with_chosen_step(run, earlier)
+    result = None if has_step(run) or run.watch.stopping() else _in_the_limit(run, first, earlier)
+    if result is None:
+        result = _answer(first).result(history=first.history(), converged=first.converged)
+        if not has_step(run):
+            result.warnings.append(f"this is the answer for a step of {first.run.dt:g}, not for continuous time")
+    if earlier and not first.resumed:
+        result.warnings.append(AFRESH)
+    return result
+
+
+def _in_the_limit(run: Run, coarse: Iteration, earlier: Earlier | None) -> Result | None:
+    """None if the search at half the step is stopped before it is of use."""
     lengths = {"length": 2 * run.options["length"]} if "length" in run.options else {}
     halved = replace(with_step(run, coarse.run.dt / 2), options=run.options | lengths)
-    fine = Iteration(Chains(halved, sweeps=coarse.source.sweeps)).run_to_end()
+    fine = Iteration(Chains(halved, sweeps=coarse.source.sweeps), earlier).run_to_end()
+    if run.watch.stopped and not fine.converged:
+        return None
     answer = extrapolated(_answer(coarse), _answer(fine))
     answer = replace(answer, policy=ExtrapolatedPolicy(_policy(coarse), _policy(fine)))
     return answer.result(history=fine.history(), converged=coarse.converged and fine.converged)
 
 
-def _with_chosen_step(run: Run) -> Iteration:
+def _with_chosen_step(run: Run, earlier: Earlier | None) -> Iteration:
     """An episode lasts a few of the closed loop's time scales, which tells whether the step was small enough."""
 
     def idle(stepped: Run) -> Chains:
@@ -49,13 +62,15 @@ def _with_chosen_step(run: Run) -> Iteration:
         chains.buffers = first_policy(chains)
         return chains
 
-    step = first_step(run, idle)
+    step, before = (earlier and earlier.chosen_step) or first_step(run, idle), None
     for _ in range(_MOST_STEP_CHANGES):
-        done = Iteration(Chains(with_step(run, step))).run_to_end()
+        done = Iteration(Chains(with_step(run, step)), earlier).run_to_end()
+        if run.watch.stopped:
+            return before if before and not done.converged else done
         fewest, aim, most = _EPISODE
         if "length" in run.options or "iterations" in run.options or fewest <= done.length <= most:
             break
-        step = float(f"{step * done.length / aim:.1e}")
+        step, before = float(f"{step * done.length / aim:.1e}"), done
     return done
 
 

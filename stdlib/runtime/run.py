@@ -25,7 +25,8 @@ TIMING = ("time step", "step count")  # among the values; a driver may set them 
 class Progress:
     """What a callback is told. `fraction` is a guess, from 0 to 1, at how much of the phase is done.
 
-    A callback that returns True stops the run, which keeps its best result so far.
+    `iteration` and `value` are the search's latest, or None before it has any. A callback that returns True
+    stops the run, which keeps its best result so far, and is not called again.
     """
 
     phase: str
@@ -86,11 +87,15 @@ class Run:
 
     def tell(self, phase: str, fraction: float, iteration: int | None = None, value: float | None = None) -> bool:
         """Reports progress, and returns whether the callback has just asked to stop."""
-        self.watch.has_answer |= iteration is not None
-        answer = self.callback and self.callback(Progress(phase, fraction, iteration, value))
+        watch = self.watch
+        if iteration is not None:
+            watch.has_answer, watch.latest = True, (iteration, value)
+        if self.callback is None or watch.asked == "callback":
+            return False
+        answer = self.callback(Progress(phase, fraction, *watch.latest))
         # Not any true value, since a callback that only writes to a file may return a count.
         if stops := answer is True or answer is np.True_:
-            self.watch.ask_to_stop()
+            watch.asked = watch.asked or "callback"
         return stops
 
     def call(

@@ -41,19 +41,17 @@ class Watch:
 
     def __init__(self, time_limit: float | None = None) -> None:
         self.stopped: str | None = None  # what has cut some work short
+        self.asked: str | None = None  # who wants the run to stop: "callback" or "interrupt"
+        self.latest: tuple[int | None, float | None] = None, None  # the iteration and its value
         self.has_answer = False  # until it has, there is nothing for Ctrl-C to keep
         self._began, self._limit = monotonic(), time_limit or math.inf
         self._deadline = self._began + _ALL * self._limit
-        self._asked: str | None = None
         self._dropped: list[str] = []
         self._abandons: Callable[[], bool] | None = None
 
-    def ask_to_stop(self) -> None:
-        self._asked = self._asked or "callback"
-
     def used(self) -> float:
         """The share of the search's time that has passed: 1 if it is to stop, and 0 while there is no hurry."""
-        share = 1.0 if self._asked else (monotonic() - self._began) / (_SEARCH * self._limit)
+        share = 1.0 if self.asked else (monotonic() - self._began) / (_SEARCH * self._limit)
         if share >= 1:
             self._cut()
         return min(share, 1.0) if share > _UNHURRIED else 0.0
@@ -62,6 +60,11 @@ class Watch:
         """Whether a search that has an answer should end now."""
         self.has_answer = True
         return self.used() >= 1
+
+    @property
+    def hurried(self) -> bool:
+        """Whether the search has been stopped, and little time is left."""
+        return self.stopped in ("time_limit", "interrupt")
 
     def seconds_left(self) -> float:
         return self._deadline - monotonic()
@@ -73,8 +76,8 @@ class Watch:
 
     def require_time(self, phase: str) -> None:
         """For work that gives no answer unless it is finished."""
-        if not self.has_answer and (self._asked or self.overdue()):
-            cause, self.stopped = _CAUSES[self._asked or "time_limit"], None
+        if not self.has_answer and (self.asked or self.overdue()):
+            cause, self.stopped = _CAUSES[self.asked or "time_limit"], None
             raise SolveError(f"{cause} stopped the run while it was {phase}, before there was an answer")
 
     def portions(self, first: int, end: int, largest: int) -> Iterator[tuple[int, int]]:
@@ -122,7 +125,7 @@ class Watch:
             self._abandons = outer
 
     def check(self) -> None:
-        if self._asked == "interrupt" and not self.has_answer:
+        if self.asked == "interrupt" and not self.has_answer:
             raise KeyboardInterrupt  # again, since a compiler may have swallowed the first
         if self._abandons and self._abandons():
             raise _Abandoned
@@ -144,7 +147,7 @@ class Watch:
         handles = previous in _aborting and threading.current_thread() is threading.main_thread()
 
         def interrupt(*arguments: Any) -> None:
-            again, self._asked, self.stopped = self._asked == "interrupt", "interrupt", "interrupt"
+            again, self.asked, self.stopped = self.asked == "interrupt", "interrupt", "interrupt"
             self._deadline = min(self._deadline, monotonic() + _GRACE)
             if again or not self.has_answer:
                 previous(*arguments)
@@ -162,7 +165,7 @@ class Watch:
         finally:
             if handles:
                 signal.signal(signal.SIGINT, previous)
-            self._asked, self._limit, self._deadline = None, math.inf, math.inf
+            self.asked, self._limit, self._deadline = None, math.inf, math.inf
 
     def _cut(self) -> None:
-        self.stopped = self.stopped or self._asked or "time_limit"
+        self.stopped = self.stopped or self.asked or "time_limit"

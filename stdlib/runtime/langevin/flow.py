@@ -17,6 +17,7 @@ _RATE, _RATE_WITH_ENTROPY = 0.1, 0.2  # a step, in units
 _STAGE, _STAGE_WITH_ENTROPY = 50, 100  # iterations
 _PATHS, _MOST_PATHS = 512, 1 << 14
 _QUIET_STAGES = 3
+_SHARE_WHEN_RESUMED = 1 / 3  # of the rate; longer steps would first undo the earlier search's last stages
 _STEADY = 0.5  # entries that cover this share of the way that their steps allow are held back by their units
 
 
@@ -62,6 +63,7 @@ def flow(search: Search, heat: Heat | None, kind: type[Space], paths: int = _PAT
     options = search.run.options
     rate, length = (_RATE_WITH_ENTROPY, _STAGE_WITH_ENTROPY) if heat else (_RATE, _STAGE)
     schedule = Schedule(options.get("step", rate), options.get("paths", paths), options.get("paths", _MOST_PATHS))
+    schedule.share = _SHARE_WHEN_RESUMED if search.resumed else 1.0
     gain_at_probe, stretch = search.gain, dict[str, float]()
     while search.used() < 1 and (schedule.quiet < _QUIET_STAGES or search.planned):
         if search.gain - gain_at_probe > search.moderate_change():
@@ -80,7 +82,8 @@ def flow(search: Search, heat: Heat | None, kind: type[Space], paths: int = _PAT
             before, after = heat.charge(search.point), heat.charge(point)
             found = replace(found, gain=found.gain + np.nan_to_num(before.mean - after.mean))
             thermal = 3 * np.nan_to_num(after.stderr)
-        if found.gain < -3 * (found.stderr + search.tolerance() + thermal):
+        # No later stage could mend one that was cut short.
+        if found.gain < -3 * thermal - (0 if search.run.watch.stopped else 3) * (found.stderr + search.tolerance()):
             schedule.after_loss()
             stretch = {}
         else:

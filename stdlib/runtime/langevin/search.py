@@ -24,6 +24,7 @@ _BUDGET = 1e12  # arithmetic operations: some ten seconds on two cores
 _FEWEST_PATHS = 1_500_000  # that a large problem may sweep, whatever they cost
 _FEWEST_WITHOUT_NOISE = 3000
 _ITERATION_OVERHEAD = 1e7  # the time spent outside the kernels, as operations
+_MOST_IN_A_HURRY = 1024  # paths of a comparison
 _TOLERANCE = 1e-4
 _RUNAWAY = 1e14  # in the units found at the start
 
@@ -132,6 +133,7 @@ class Search:
         return self.compare_all([point], count)[0]
 
     def compare_all(self, points: list[Rollouts], count: int) -> list[Comparison]:
+        count = min(count, _MOST_IN_A_HURRY) if self.run.watch.hurried else count
         paths = self.fresh(count + count % 2)
         old = self.point.cost_samples(paths)
         return [_compared(old, point.cost_samples(paths)) for point in points]

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import json
 import os
-import tempfile
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..archive import write_whole
 from ..errors import SpecError
 from ..model import Model, unknown
 from ..result import Result
@@ -78,7 +79,7 @@ class Learner:
 
     def save(self, file: File) -> None:
         """Writes the learner's state. An earlier file is replaced whole or not at all."""
-        run, path = self._run, Path(file)
+        run = self._run
         header = {"format": _FORMAT, "version": _VERSION, "system": _fingerprint(run), "algorithm": run.algorithm}
         header |= {"options": run.options, "episodes": self.episodes, "round": self._first}
         arrays = {
@@ -86,15 +87,8 @@ class Learner:
             "score": self._posterior.score,
             "estimate": self._estimate,
         }
-        try:
-            with tempfile.TemporaryDirectory(prefix=".ctlc-", dir=path.parent) as folder:
-                with (draft := Path(folder, "learner")).open("wb") as stream:
-                    np.savez(stream, header=json.dumps(header), **arrays)  # type: ignore[arg-type]
-                    stream.flush()
-                    os.fsync(stream.fileno())
-                draft.replace(path)
-        except OSError as error:
-            raise SpecError(f"cannot save the learner to {path}: {error.strerror}") from None
+        np.savez(content := io.BytesIO(), header=json.dumps(header), **arrays)  # type: ignore[arg-type]
+        write_whole(file, content.getvalue(), "the learner")
 
     def _restore(self, saved: Saved) -> None:
         posterior, (header, arrays) = self._posterior, (saved.header, saved.arrays)

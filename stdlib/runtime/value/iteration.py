@@ -15,10 +15,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..chains import Chains, NotFinite
+from ..earlier import misfit
 from ..errors import SolveError, located
 from ..features import Whitening
 from ..tall import product
 from .critic import Critic, bulk
+from .earlier import Earlier
 from .equations import GradientEquations, discount_factor
 from .fitting import Fit, solution
 from .function import ValueFunction
@@ -53,7 +55,7 @@ class Iteration:
     whitening: Whitening
     errors: np.ndarray
 
-    def __init__(self, source: Chains) -> None:
+    def __init__(self, source: Chains, earlier: Earlier | None = None) -> None:
         self.run, self.source = source.run, source
         self._alpha, self._records = discount_factor(self.run), list[tuple]()
         source.buffers = first_policy(source.started(256))
@@ -67,6 +69,22 @@ class Iteration:
         self._critic: Critic | None = None
         self._earlier: Critic | None = None
         self._fallback = source.buffers  # the last policy whose episodes stayed finite
+        self.resumed = earlier is not None and self._resume(earlier)
+
+    def _resume(self, earlier: Earlier) -> bool:
+        """Takes an earlier policy, with its h at the end of the first episodes, unless chains fail under it."""
+        fresh, buffers = (self.source.buffers, self.length), earlier.policy.buffers
+        if {name: each.shape for name, each in buffers.items()} != {n: each.shape for n, each in fresh[0].items()}:
+            raise misfit("its basis is another")
+        length = int(np.clip(round(earlier.duration / self.run.dt), 1, self._longest))
+        self.source.buffers, self.length = buffers, self.run.options.get("length", length)
+        try:
+            self._visited = bulk(self._scout()[0])
+        except NotFinite:
+            self.source.buffers, self.length = fresh
+            return False
+        self._pool, self._critic, self._rough = self._ends, Critic.fitted(earlier.h, self._visited), False
+        return True
 
     @property
     def converged(self) -> bool:
@@ -76,14 +94,15 @@ class Iteration:
         return np.array(self._records, dtype=_HISTORY)
 
     def run_to_end(self) -> Iteration:
-        given = self.run.options.get("iterations")
+        given, watch = self.run.options.get("iterations"), self.run.watch
         while len(self._records) < (given or _MOST_ITERATIONS) and (given or self._averaged <= _AVERAGED):
-            self._iterate()
+            with watch.abandoned_when(watch.stopping if self._records else lambda: False):
+                self._iterate()
             done = max(
                 len(self._records) / (given or _MOST_ITERATIONS), 0 if given else self._averaged / (_AVERAGED + 1)
             )
             self.run.tell("iterating", done, *self._records[-1][:2])
-            if self.run.watch.stopping():
+            if watch.stopping():
                 break
         return self
 
