@@ -59,7 +59,8 @@ def dated_cost(problem: Problem) -> Node:
 
 def means(problem: Problem) -> list[Mean]:
     """Each after those that it reads."""
-    values = {each.buffer: each.value for each in [*problem.expectations, *problem.distances]}
+    values = {each.buffer: each.value for each in problem.expectations}
+    values |= {each.buffer: each.value for each in problem.distances}
     reads = nx.DiGraph()
     for buffer, value in values.items():
         reads.add_edges_from((buffer, source) for source in graph.buffers_read(value.nodes))

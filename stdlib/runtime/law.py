@@ -56,9 +56,8 @@ class LawRollouts(Rollouts):
     def tables(self, kind: str = "means") -> Values:
         tables = {}
         for name, shape in self.run.facts["law"]["means"]:
-            shape, known = (self.run.steps + 1, *shape), self.buffers.get(f"{name} {kind}")
-            fits = known is not None and known.shape == shape
-            tables[f"{name} {kind}"] = _filled(known) if fits else np.full(shape, float(kind == "means"))
+            shape, known = (self.run.steps + 1, *shape), self.buffers.get(f"{name} {kind}", np.empty(0))
+            tables[f"{name} {kind}"] = _filled(known) if known.shape == shape else np.full(shape, float(kind == "means"))
         return tables
 
     def held(self, tables: Values | None = None) -> Rollouts:
@@ -82,7 +81,7 @@ class LawRollouts(Rollouts):
             nonlocal point, outputs
             point = with_anchors(replace(point, buffers=point.buffers | tables), launches[0][0], count, precision)
             outputs = [point.held().outputs(paths, precision, mirror=mirror) for paths, mirror in launches]
-            return {name: sum(each[f"{name} total"] for each in outputs) / np.float64(count) for name in tables}
+            return {name: np.sum([each[f"{name} total"] for each in outputs], axis=0) / count for name in tables}
 
         tables = repeat_until_fixed(update, self.tables(), self.run, tolerance)
         return replace(point, buffers=point.buffers | tables), outputs

@@ -67,7 +67,7 @@ class _Tally:
 
     def add(self, outputs: Mapping[int, Values]) -> None:
         for name, moments in self._moments.items():
-            moments.add(sum(outputs[mirror][name] for mirror in self.mirrors) / np.float64(len(self.mirrors)))
+            moments.add(np.mean([outputs[mirror][name] for mirror in self.mirrors], axis=0))
 
     def estimates(self) -> dict[str, Estimate]:
         random, sign = self._facts["random"], self._facts["sign"]
