@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import ctlc
+from ctlc import gallery
 from ctlc.arguments import assignments, option_value, param_value, swept_values, with_flags_repeated
 from ctlc.output import require_writable, write_folder
 from ctlc.stdlib.runtime.archive import write_whole
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 app = typer.Typer(
     help="Compile and solve stochastic control problems.",
     add_completion=False,
+    no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -85,6 +87,8 @@ def run(
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a report as one HTML file.")] = None,
 ) -> None:
     """Solve a problem and print the result."""
+    if not os.path.lexists(spec) and spec.stem in gallery.examples():
+        raise ctlc.SpecError(f"there is no file {spec}\nhint: ctlc examples {spec.stem} copies that example here")
     overrides = assignments("--set", params, param_value)
     chosen = assignments("--option", options, option_value)
     if taken := sorted(chosen.keys() & {"algorithm", "callback", "device", "params", "start"}):
@@ -238,8 +242,6 @@ def examples(
     ] = Path(),
 ) -> None:
     """List the example specs, or copy one to start from."""
-    from ctlc import gallery
-
     if name is not None:
         say("\n".join(f"wrote {file}" for file in gallery.copy_example(name, output)))
         return

@@ -25,7 +25,10 @@ class Environment(gymnasium.Env[np.ndarray, np.ndarray]):
     The sum of an episode's rewards, discounted by `discount` at each step, is the spec's reward or its cost's negative.
     """
 
-    def __init__(self, problem: Source, params: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, problem: Source, params: Mapping[str, Any] | None = None, render_mode: str | None = None
+    ) -> None:
+        """Training libraries pass a `render_mode`, but there is nothing to draw."""
         self._world = world = World(problem, params)
         self.discount, self.dt = world.discount, world.dt
         seen = [world.box(state.buffer, state.domain) for state in world.problem.states]

@@ -14,6 +14,7 @@ from pygments.formatters import HtmlFormatter
 import ctlc
 from ctlc.arguments import assignments, param_value
 from ctlc.compiler.checker import check_stored
+from ctlc.explanation import Explanation
 from ctlc.lexer import CtlLexer
 from ctlc.stdlib.algorithms import ALGORITHMS, objection
 
@@ -23,7 +24,8 @@ def load(shell: Any) -> None:
     @magic_arguments.argument("name", nargs="?", default="solver", help="The variable that gets the solver.")
     @magic_arguments.argument("--backend", default="numba", help="numba or torch.")
     @magic_arguments.argument("--const", action="append", metavar="NAME=VALUE", help="Override a const.")
-    def ctl(line: str, cell: str) -> ctlc.Solver:
+    @magic_arguments.argument("--explain", action="store_true", help="Show the mathematics in place of the spec.")
+    def ctl(line: str, cell: str) -> object:
         """Compiles the cell as a spec."""
         given = magic_arguments.parse_argstring(ctl, line)
         if not given.name.isidentifier() or keyword.iskeyword(given.name):
@@ -35,7 +37,7 @@ def load(shell: Any) -> None:
         except ctlc.SpecError as error:
             raise UsageError(str(error)) from None  # it is shown with no traceback
         shell.user_ns[given.name] = solver
-        return solver
+        return Explanation(check_stored(solver.spec)) if given.explain else solver
 
     shell.register_magic_function(ctl, "cell")
     shell.display_formatter.formatters["text/html"].for_type(ctlc.Solver, problem_html)

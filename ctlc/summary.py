@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from ctlc.stdlib.runtime.display.table import facts, rows, table
+from ctlc.stdlib.runtime.display.table import facts, table
 from ctlc.stdlib.runtime.result import Result
-
-_rows = rows
 
 
 def summary(name: str, result: Result) -> str:

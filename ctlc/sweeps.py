@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from ctlc.arguments import param_arrays
+from ctlc.stdlib.runtime.display.table import rows as table_rows
 from ctlc.stdlib.runtime.errors import SolveError, SpecError
 from ctlc.stdlib.runtime.result import Estimate, Result, _plain
 from ctlc.stdlib.runtime.run import Progress
 from ctlc.stdlib.runtime.solver import Solver
-from ctlc.summary import _rows as table_rows
 
 _FIGURES = ("value", "objective", "bound", "reports", "learned", "sensitivities", "multipliers", "theta")
 _FIGURES_OF_CHAINS = ("exponents", "moment_exponents", "eigenvalues", "spectral_gap")

@@ -28,6 +28,7 @@ from ctlc.stdlib.runtime.errors import SolveError, SpecError
 from ctlc.stdlib.runtime.model import Values, evaluate
 from ctlc.stdlib.runtime.result import Result
 from ctlc.stdlib.runtime.solver import Solver
+from ctlc.stdlib.runtime.spec import Spec
 from ctlc.stdlib.stopping import ALIVE, Stopping
 
 Source = str | os.PathLike[str] | Solver | Result
@@ -39,7 +40,9 @@ _OBSTACLES = {
 }
 
 
-def problem_of(source: Source) -> Problem:
+def _problem_of(source: Source | Spec) -> Problem:
+    if isinstance(source, Spec):
+        return check_stored(source)
     if isinstance(source, Solver | Result) and source.spec:
         return check_stored(source.spec)
     if not isinstance(source, str | os.PathLike) or "\n" in str(source):
@@ -50,8 +53,8 @@ def problem_of(source: Source) -> Problem:
 class World:
     """Arrays have a last dimension over paths. A cost is a reward's negative, and is discounted to its step's start."""
 
-    def __init__(self, source: Source, params: Mapping[str, Any] | None = None) -> None:
-        self.problem = problem = problem_of(source)
+    def __init__(self, source: Source | Spec, params: Mapping[str, Any] | None = None) -> None:
+        self.problem = problem = _problem_of(source)
         self.controls = _agent_controls(problem)
         self.action_size = sum(read(control.buffer).size for control in self.controls)
         functions = self._functions()
@@ -62,12 +65,16 @@ class World:
         exec(model_source(problem, "", "ctlc"), scope)
         resolve = functools.partial(scope["MODEL"].resolve, model_data(problem))
         earlier = _overrides(resolve, source.params) if isinstance(source, Result) else {}
-        self._values = resolve(earlier | param_arrays(params))
+        self._overrides = earlier | param_arrays(params)
+        self._values = resolve(self._overrides)
         exec(algorithm_source("an agent", Plan([], functions, {}), "ctlc"), scope)
         self._generated = scope["ALGORITHM"].functions
         self.dt = float(self._values[DT.name])
         self.steps = None if problem.steps is None else int(self._values["step count"])
         self.discount = float(self._fixed(scalar(problem.discount)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return World, (self.problem.spec, self._overrides)
 
     def _functions(self) -> list[Function]:
         problem, buffers = self.problem, [control.buffer for control in self.controls]

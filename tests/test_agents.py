@@ -1,5 +1,6 @@
 """Problems stepped by an outside agent: the Gymnasium environment, and the scoring of Python policies."""
 
+import pickle
 import warnings
 
 import numpy as np
@@ -55,11 +56,12 @@ def test_an_episode_follows_the_equations():
     text = """param g = 1\nstate x = 1 in [-9, 1.2]\nstate y[2] = [0, 1]\ncontrol u in [-1, 2]\nhorizon 1 steps 2
         discount rate 0.4\ndx = g * u dt\ndy = [x, t] dt\nreward running = -u^2\nreward terminal = 10 * x
         reward at [0.5, 1] = y"""
-    env = gymnasium.make("ctlc.gym:ctlc/Problem-v0", problem=solver(text), params={"g": 2}).unwrapped
+    env = gymnasium.make("ctlc.gym:ctlc/Problem-v0", problem=solver(text), params={"g": 2}, render_mode=None).unwrapped
     assert env.reset()[0].tolist() == [1, 0, 1, 0] and env.discount == pytest.approx(np.exp(-0.2))
     assert env.observation_space.high.tolist() == [1.2, np.inf, np.inf, 1]
     seen, reward, ended, _, info = env.step([5])
     assert (seen.tolist(), reward, ended, info["action"]) == ([1.2, 0.5, 1, 0.5], -2, False, [2])
+    env = pickle.loads(pickle.dumps(env))  # as a pool of workers would
     seen, reward, ended, _, _ = env.step(-1)
     assert seen == pytest.approx([0.2, 1.1, 1.25, 1]) and ended
     assert reward == pytest.approx(-0.5 + 0.5 + np.exp(-0.2) * (2 + 1.25))

@@ -97,6 +97,7 @@ def test_option_values(text, value):
         ("run wrong.ctl", "wrong.ctl, line 7"),
         ("compile wrong.ctl", "did you mean rate"),
         ("run missing.ctl", "cannot read missing.ctl"),
+        ("run specs/merton.ctl", "ctlc examples merton"),
         ("run .", "cannot read"),
         ("run", "SPEC"),
         ("run decay.ctl --set rate", "NAME=VALUE"),
@@ -136,9 +137,10 @@ def test_check_goes_through_every_spec_and_compiles_nothing(call, folder, monkey
     assert not (folder / "cache").exists()
 
 
-def test_a_saved_result_loads(call):
-    status, out, _ = call("run decay.ctl --json --option paths=100 --out r.npz")
+def test_a_result_is_saved_and_reported(call, folder):
+    status, out, _ = call("run decay.ctl --json --option paths=100 --out r.npz --report r.html")
     assert status == 0 and ctlc.load_result("r.npz").to_dict() == json.loads(out)
+    assert "position" in (folder / "r.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

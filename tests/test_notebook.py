@@ -28,6 +28,11 @@ def test_a_cell_becomes_a_solver_that_shows_its_problem(shell):
     assert "<td>x[2]</td>" in page and "simulate" in page and "&lt;b&gt;" in page and "<b>" not in page
 
 
+def test_a_cell_can_show_its_mathematics(shell):
+    shown = shell.run_cell(f"%%ctl --explain\n{DECAY}").result
+    assert "$" in shell.display_formatter.format(shown)[0]["text/markdown"] and "solver" in shell.user_ns
+
+
 def test_a_mistake_names_the_line_of_the_cell_with_no_traceback(shell, capsys):
     assert not shell.run_cell(f"%%ctl\n{DECAY.replace('-rate', '-rat')}").success
     out, err = capsys.readouterr()
