@@ -15,7 +15,7 @@ from .samples import CALM, Samples
 from .sweeps import backward, forward
 from .tuning import Tuner
 
-_MOST_ITERATIONS, _PATIENCE = 30, 4
+_MOST_ITERATIONS, _PATIENCE = 30, 6
 _SWEEP_BUDGET = 2e10  # arithmetic operations
 _FORM_OF_LAW = ("coordinates", "separable", "gaussian", "continuous")
 
