@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, read, scalar
@@ -13,7 +14,7 @@ from ctlc.compiler.problem import DT, STEP, Problem
 from ctlc.stdlib import law
 from ctlc.stdlib.law import Mean, dated_cost, means
 from ctlc.stdlib.policies import Network, project
-from ctlc.stdlib.stopping import ALIVE, Stopping
+from ctlc.stdlib.stopping import Stopping
 
 FEATURES = (*law.FEATURES, "jumps", "stop when")  # what a closed loop gets right
 STEPS = integer("steps")
@@ -25,7 +26,7 @@ class ClosedLoop:
 
     The run-time integer "mirror", 1 or -1, is the sign of all normal draws. With `baseline`, the run-time
     integer "baseline" can replace each policy by the feasible action nearest zero. Where paths stop, `initial` and
-    `next` hold one state more than the problem, and `running` includes what the paths that stop pay.
+    `next` hold hidden states too, and `running` includes what the paths that stop pay.
     """
 
     def __init__(self, problem: Problem, baseline: bool = False) -> None:
@@ -60,8 +61,11 @@ class ClosedLoop:
         terminal = add(problem.terminal, dated)
         self.stopping = stopping = Stopping(problem) if problem.stop else None
         if stopping:
-            self.initial[ALIVE], following, running, length = scalar(1), stopping.next, stopping.cost, graph.ONE
-            dated, terminal = (stopping.of_living(scalar(cost)).node for cost in (dated, terminal))
+            self.initial |= stopping.initial
+            self.means = [replace(mean, value=stopping.measured[mean.stand_in]) for mean in self.means]
+            following, running, length = stopping.next, stopping.cost, graph.ONE
+            dated = stopping.of_living(scalar(dated)).node
+            terminal = add(stopping.terminal, dated)
         self.next = {buffer: self.closed(value) for buffer, value in following.items()}
         weight = mul(-1 if problem.maximise else 1, apply("exp", mul(apply("log", problem.discount), real(STEP))))
         self.running = self.closed(scalar(mul(mul(weight, length), running))).node

@@ -164,6 +164,14 @@ def _joined(a: _Crossing, b: _Crossing, either: bool) -> _Crossing:
     return _Crossing(chance, _chosen(first, a.at, b.at), _chosen(first, a.beyond, b.beyond))
 
 
+def _apart(node: Node, marked: set[Node]) -> tuple[Node, Node]:
+    """The terms of a sum that are not marked, and those that are."""
+    if node not in marked or node.op not in ("add", "sub"):
+        return (ZERO, node) if node in marked else (node, ZERO)
+    left, right = (_apart(arg, marked) for arg in node.args)
+    return apply(node.op, left[0], right[0]), apply(node.op, left[1], right[1])
+
+
 class Stopping:
     """One step of a problem that has a `stop when` line, in the terms of the problem itself."""
 
@@ -183,11 +191,21 @@ class Stopping:
         stopped = _chosen(was_going, {buffer: crossing.at.get(buffer, x) for buffer, x in now.items()}, now)
         self.next = _chosen(self.goes_on, {state.buffer: state.next for state in problem.states}, stopped)
         self.next[ALIVE] = scalar(where(self.goes_on, after, 0))
+        self.initial = {ALIVE: scalar(1)}
+        # The only means beside a stop are those of terminal constraints, whose penalty all paths pay at the horizon.
+        self.measured: Point = {}
+        for mean in problem.expectations:
+            so_far = Buffer(f"{mean.buffer.name} so far", mean.buffer.shape, Level.PATH)
+            self.initial[so_far] = mean.value.map(lambda _: ZERO)
+            self.next[so_far] = elementwise(add, read(so_far), self.of_stopped(mean.value))
+            self.measured[mean.buffer] = elementwise(add, read(so_far), self.of_living(mean.value))
+        terminal, penalty = _apart(problem.terminal, graph.dependents([problem.terminal], self.measured))
+        self.terminal = add(self.of_living(scalar(terminal)).node, penalty)
         share = crossing.at[_SHARE].node
         discount = apply("exp", mul(apply("log", problem.discount), share)) if problem.continuous else ONE
         self.cost = add(
             _weighted(add(self._kept, mul(self._lost, share)), mul(graph.load(DT), problem.running)),
-            mul(discount, self.of_stopped(scalar(problem.terminal)).node) if problem.terminal is not ZERO else ZERO,
+            mul(discount, self.of_stopped(scalar(terminal)).node),
         )
 
     def of_living(self, value: Array) -> Array:

@@ -200,16 +200,34 @@ def test_the_gradient_sees_the_boundary():
         learn level = 0.3
         state x = 0
         noise W
-        horizon 12 steps 120
+        horizon 10 steps 50
         discount rate 0.5
         dx = dW
         stop when x >= level
         reward terminal = x if x >= level else 0
     """
-    result = solve(source, eval_paths=20_000)
+    result = solve(source, paths=8192, iterations=20, eval_paths=20_000)
     best = optimize.minimize_scalar(lambda level: -level * np.exp(-level), bounds=(0, 3))
     assert result.learned["level"] == pytest.approx(best.x, abs=0.08)
     assert_near(result.value, -best.fun, 0.002)
+
+
+def test_a_constraint_on_where_paths_stop():
+    source = """
+        param chance = 0.7
+        learn push = 0.1
+        state x = 0
+        noise W
+        horizon 5 steps 25
+        dx = push dt + dW
+        stop when abs(x) >= 1
+        reward terminal = -push^2
+        constraint terminal (x >= 1) >= chance
+    """
+    result = solve(source, paths=4096, iterations=60, eval_paths=4096, sensitivities=["chance"])
+    push = np.log(0.7 / 0.3) / 2  # the chance of leaving upwards is sigmoid(2 push)
+    assert result.learned["push"] == pytest.approx(push, abs=0.03)
+    assert result.sensitivities["chance"].mean == pytest.approx(-result.multipliers[0], rel=1e-4)
 
 
 def test_jumps_have_their_cumulants_at_the_limit_of_the_rate(backend):
@@ -264,7 +282,7 @@ DIFFUSION = "state x[2] = 0\ncontrol u\nnoise W[2]\nhorizon 1\ndx = u dt + dW\nc
         ("stop when sum(x > 1) > 0", "how near"),
         ("stop when u > 1", "cannot depend on the control u"),
         ("stop when x[0] > 1\nreport m = E(x)", "not defined where paths stop"),
-        ("stop when x[0] > 1\nconstraint terminal x >= 1", "cannot be combined"),
+        ("stop when x[0] > 1\nconstraint running x >= 1", "cannot be combined"),
         ("noise P ~ jumps(-1, normal(0, 1))", "not negative"),
         ("noise P ~ jumps(1, 0.5)", "not a distribution"),
         ("noise P ~ jumps(1, normal([0, 0], 1))", "P is a scalar"),

@@ -175,9 +175,9 @@ def _add_features(problem: Problem, context: Context) -> None:
     if problem.stop and (of_law := [span for name, span in problem.features.items() if name in _OF_LAW]):
         hint = "carry the stop in a state, as in `next alive = alive * (x < 1)`, and say which paths the mean is over"
         raise of_law[0].error("the law of the state is not defined where paths stop", hint)
-    if problem.stop and problem.constraints:
-        hint = "put a price on it in the cost, and watch it with a report"
-        raise problem.constraints[0].span.error("a constraint cannot be combined with `stop when`", hint)
+    if problem.stop and (running := [each.span for each in problem.constraints if each.when == "running"]):
+        hint = "add the quantity up in a state, and write a terminal constraint on that"
+        raise running[0].error("a running constraint cannot be combined with `stop when`", hint)
     if span_of_avg := problem.features.get("avg over controls"):
         _check_relaxed(problem, span_of_avg)
 
