@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import ctlc
-from ctlc import gallery
+from ctlc import gallery, processes
 from ctlc.arguments import assignments, option_value, param_value, swept_values, with_flags_repeated
 from ctlc.output import require_writable, write_folder
 from ctlc.stdlib.runtime.archive import write_whole
@@ -91,7 +91,7 @@ def run(
         raise ctlc.SpecError(f"there is no file {spec}\nhint: ctlc examples {spec.stem} copies that example here")
     overrides = assignments("--set", params, param_value)
     chosen = assignments("--option", options, option_value)
-    if taken := sorted(chosen.keys() & {"algorithm", "callback", "device", "params", "start"}):
+    if taken := sorted(chosen.keys() & {"algorithm", "callback", "device", "distributed", "params", "start"}):
         raise ctlc.SpecError(f"{taken[0]} is not an option of an algorithm; see ctlc run --help")
     chosen |= {name: value for name, value in (("seed", seed), ("precision", precision)) if value is not None}
     grid = assignments("--sweep", sweeps, swept_values)
@@ -101,10 +101,12 @@ def run(
         raise ctlc.SpecError("--report shows one result, so it does not go with --sweep")
     values = assignments("--const", consts, param_value)
     _require_free([file for file in (out, report) if file], spec, values)
-    with progress_bar() as callback:
+    with processes.joined(device) as sharing, progress_bar() as callback:
         solver = ctlc.compile(spec, backend=backend, consts=values)
-        chosen |= {"params": overrides, "device": device, "callback": callback}
+        chosen |= {"params": overrides, "device": device, "callback": callback} | sharing
         found = ctlc.sweep(solver, grid, solve, **chosen) if grid else solver.solve(solve, **chosen)
+    if not processes.speaks():
+        return
     if isinstance(found, ctlc.Result):
         raise typer.Exit(_deliver(found, spec.name, as_json, out, report))
     raise typer.Exit(_deliver_sweep(found, as_json, as_csv, out))

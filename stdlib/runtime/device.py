@@ -53,6 +53,9 @@ class Device(Protocol):
     def like(self, values: np.ndarray, model: Any) -> Any:
         """`values` as the kind of array that a caller passed in `model`."""
 
+    def signature(self, kernel: str) -> Signature:
+        """What a kernel takes and gives."""
+
     def launch(
         self, kernel: str, precision: str, paths: Paths, inputs: Mapping[str, Tensor], sizes: Mapping[str, int]
     ) -> dict[str, Tensor]:

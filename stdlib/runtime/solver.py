@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import inspect
@@ -20,6 +21,7 @@ from .model import Model, SolveLine, Values, evaluate, read_data, unknown
 from .options import COMMON, positive
 from .result import Result
 from .run import Progress, Run, as_values
+from .sharding import sharded
 from .spec import Spec
 from .watch import Watch
 
@@ -80,6 +82,7 @@ class Solver:
         start: Result | None = None,
         time_limit: float | None = None,
         callback: Callable[[Progress], object] | None = None,
+        distributed: bool = False,
         **options: Any,
     ) -> Result:
         """Runs an algorithm, by default that of the spec's first `solve` line.
@@ -87,12 +90,15 @@ class Solver:
         `params` and `options` override the spec's one by one. Every algorithm takes `seed`, `paths` and
         `precision`. A search goes on from `start`, an earlier result. It ends with its best result so far after
         `time_limit` seconds, at Ctrl-C, or when `callback`, which is given a `Progress` now and then, returns True.
+        With `distributed`, the processes of `torch.distributed` share the paths.
         """
         name = self._model.default if algorithm is None else algorithm
         if not isinstance(name, str):
             raise SpecError("the first argument of solve is an algorithm's name; give params as params={...}")
         if callback is not None and not callable(callback):
             raise SpecError("callback must be a function that takes a Progress")
+        if distributed and (callback or time_limit is not None):
+            raise SpecError("time_limit and callback would stop several processes at different points")
         try:
             watch = Watch(None if time_limit is None or time_limit == math.inf else positive(time_limit))
         except ValueError:
@@ -103,9 +109,10 @@ class Solver:
         line = next((line for line in self._model.solves if line.algorithm == name), None)
         run = replace(run, options=checked_options(name, line, run.values, options), callback=callback, watch=watch)
         arguments = [] if start is None else [_checked_start(name, start)]
+        sharing = (sharded if distributed else contextlib.nullcontext)(run.device)
         try:
-            with np.errstate(all="ignore"), watch.running():  # drivers look for numbers that are not finite
-                result = driver(name).solve(run, *arguments)
+            with np.errstate(all="ignore"), watch.running(), sharing as opened:  # drivers look for inf and NaN
+                result = driver(name).solve(replace(run, device=opened), *arguments)
                 return run.signed(replace(result, stopped=watch.stopped, warnings=watch.warnings() + result.warnings))
         except MemoryError as error:
             raise SolveError(

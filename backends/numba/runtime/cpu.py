@@ -91,6 +91,9 @@ class Cpu:
     def one_path(self, kernel: str, inputs: Mapping[str, Any], sizes: Mapping[str, int], size: int) -> OnePath:
         return OnePath(self._kernels[kernel], inputs, sizes, size, _aligned)
 
+    def signature(self, kernel: str) -> Signature:
+        return self._kernels[kernel].signature
+
     def launch(
         self, kernel: str, precision: str, paths: Paths, inputs: Mapping[str, Any], sizes: Mapping[str, int]
     ) -> dict[str, np.ndarray]:

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
+from ....stdlib.runtime.device import Signature
+from .opening import TorchKernel
 from .torch_ops import Ops, Tensor
 
 
 class TensorDevice:
+    _kernels: Mapping[str, TorchKernel]
+
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self._ops = {precision: Ops(precision, device) for precision in ("float32", "float64")}
+
+    def signature(self, kernel: str) -> Signature:
+        return self._kernels[kernel].signature
 
     def ops(self, precision: str) -> Ops:
         return self._ops[precision]
