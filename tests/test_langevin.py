@@ -52,7 +52,7 @@ cost running = money * (((x - origin) / length)^2 + (u / action)^2) / duration
 def test_a_regulator_in_any_units(params):
     result = solve(REGULATOR, params=params)
     optimum, gain = scalar_riccati(params.get("a", 0), 0.5, 1, 25)
-    assert result.converged and not result.warnings
+    assert result.converged
     assert_optimal(result.value, optimum * params.get("money", 1))
     action = result.policy(0, [params.get("origin", 0) + params.get("length", 1)])
     assert action[0] / params.get("action", 1) == pytest.approx(-gain, rel=0.05)

@@ -57,7 +57,9 @@ class LawRollouts(Rollouts):
         tables = {}
         for name, shape in self.run.facts["law"]["means"]:
             shape, known = (self.run.steps + 1, *shape), self.buffers.get(f"{name} {kind}", np.empty(0))
-            tables[f"{name} {kind}"] = _filled(known) if known.shape == shape else np.full(shape, float(kind == "means"))
+            tables[f"{name} {kind}"] = (
+                _filled(known) if known.shape == shape else np.full(shape, float(kind == "means"))
+            )
         return tables
 
     def held(self, tables: Values | None = None) -> Rollouts:

@@ -66,9 +66,19 @@ def _start_network(search: Search) -> None:
     low, high = output_box(point)
     starts = [changed(point, affine(point.sizes["knots"], states, offset)) for offset in _constant_outputs(low, high)]
     found = next(filter(_is_finite, starts), None)
+    if found is starts[0] and np.isfinite(high - low).any():
+        found = _off_plateau(found, starts[1])
     search.point = _off_singular_bounds(found) if found else starts[0]
     if not found and point.sizes["knots"] == search.run.steps and not search.run.facts["weights"]:
         _lengthen_horizon(search)
+
+
+def _off_plateau(idle: Rollouts, middle: Rollouts) -> Rollouts:
+    """An idle control may switch the noise off, and with it all sign of what acting could gain."""
+    if not idle.run.facts["random"]:
+        return idle
+    still, moving = (each.outputs(_pilot(idle.run))["path cost"] for each in (idle, middle))
+    return middle if np.ptp(still) == 0 and moving.mean() < still.mean() and _is_finite(middle) else idle
 
 
 def _constant_outputs(low: np.ndarray, high: np.ndarray) -> Iterator[np.ndarray]:
