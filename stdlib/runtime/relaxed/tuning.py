@@ -12,7 +12,7 @@ from ..errors import SolveError, located
 from ..model import Values
 from ..run import Run
 from .law import Engine, Step
-from .regression import Fit
+from .regression import Fit, nothing
 from .tables import Effort, normal_table
 
 _SURVEYED, _TESTED, _CURVED = 64, 128, 16  # states
@@ -106,7 +106,7 @@ class Tuner:
                     return self._pruned(time, replace(step, shortfall=shortfall), least, points, base)
                 break
             step, base = raised, self.engine.at(time, raised, points, "detailed")
-        raise self._failure(time, step, base)
+        raise self._failure(time, step, points, base)
 
     def _pruned(self, time: int, step: Step, least: Effort, points: np.ndarray, base: Values) -> Step:
         """Takes back effort of one kind that only made up for a lack of another."""
@@ -213,10 +213,13 @@ class Tuner:
         sizes = np.maximum(np.abs(found["last mean"]), found["last deviation"]) / self.reference_scale[:, None]
         return bool((sizes > 1e13).any(axis=0).mean() > 0.25)
 
-    def _failure(self, time: int, step: Step, found: Values) -> SolveError:
+    def _failure(self, time: int, step: Step, points: np.ndarray, found: Values) -> SolveError:
         run = self.engine.run
         when, place = f"at t = {time * run.dt:g}", run.facts["costs"][0]
-        if not (self._escapes(found) or np.isfinite(found["least hamiltonian"]).any()):
+        # If the step has a law when nothing follows it, the cost to go is what drives the actions away.
+        window = (self.reference_centre, self.reference_scale, np.eye(self.engine.shape.size))
+        alone = self.engine.at(time, Step(nothing(run, len(points)), self.engine.shape.least_effort(), *window), points)
+        if not (self._escapes(found) or any(np.isfinite(each["least hamiltonian"]).any() for each in (found, alone))):
             hint = "look for a log or root of a negative number, or a division by zero"
             return SolveError(located(place, f"the cost or the dynamics are not finite for any action {when}", hint))
         return unbounded(run, when, step.fit)
