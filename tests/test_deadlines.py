@@ -213,3 +213,17 @@ def test_policy_iteration_in_continuous_time_resumes_from_a_file_and_says_when_i
     resumed = solver.solve(start=ctlc.load_result(tmp_path / "r.npz"), iterations=1, **few)
     assert is_near(resumed.value, optimum(source))
     assert resumed.policy(0, [1.0]) == pytest.approx((1 - 5**0.5) / 2, abs=0.03)
+
+
+def test_a_stopped_search_returns_its_start_unless_it_has_beaten_it(earlier):
+    solver, options = solver_of(REGULATOR), {"algorithm": "langevin", "start": earlier, "scheme": "euler", "paths": 2}
+    kept = solver.solve(step=0.3, callback=lambda now: now.iteration >= 5, **options)
+    assert kept.policy(0.5, [[0.6]]) == earlier.policy(0.5, [[0.6]])
+
+
+def test_multipliers_carry_over_and_a_stopped_search_warns_of_its_constraints():
+    solver = solver_of(REGULATOR + "constraint terminal x <= 0.1\n")
+    first = solver.solve("langevin", paths=256, eval_paths=256, particles=4)
+    stopped = solver.solve("langevin", params={"steps": 8}, eval_paths=256, start=first, callback=lambda _: True)
+    assert first.multipliers.min() > 0.5 and stopped.multipliers == pytest.approx(first.multipliers, rel=0.2)
+    assert "constraints may not hold" in stopped.warnings[-1]

@@ -18,10 +18,11 @@ from ..run import Run
 from ..sensitivities import entries_of, missing_slope_warnings, param_names
 from ..step_bias import coarse_step_warnings, step_bias
 from . import euler
-from .constraints import idle_penalties
+from .constraints import carry_multipliers, idle_penalties
 from .heat import Heat
 from .network import LIMIT, lend_feedback
 from .references import References
+from .resume import keep_unless_beaten
 from .search import Search, changed
 from .start import begin
 from .strategy import optimise
@@ -49,7 +50,11 @@ def solve(run: Run, start: Result | None = None) -> Result:
     references = References(run, rng)
     search = begin(run, references, rng, behind(start.simulate) if start else None)
     heat = Heat(search.point, references) if run.call("settings")["entropy"] else None
-    multipliers = optimise(search, heat)
+    if start and search.resumed and start.multipliers is not None:
+        carry_multipliers(search, behind(start.simulate).run, start.multipliers)
+    first, multipliers = search.point, optimise(search, heat)
+    if search.resumed and not heat and multipliers is None:
+        keep_unless_beaten(search, first)
     if run.facts["network"] and run.facts["random"]:
         lend_feedback(search)
     result = _result(search, heat, multipliers)
@@ -86,6 +91,8 @@ def _result(search: Search, heat: Heat | None, multipliers: np.ndarray | None) -
     lagrangian = changed(kept, {name: search.point.buffers[name] for name in idle_penalties(run)})
     bias, slopes = step_bias(kept, paths), sensitivities_of_optimum(lagrangian, paths, solve)
     warnings = coarse_step_warnings(bias, value, run.steps) + missing_slope_warnings(slopes)
+    if run.watch.stopped and multipliers is not None and not search.converged:
+        warnings.append("the search was stopped before it had converged, so the constraints may not hold")
     return Result(
         "langevin",
         run.seed,

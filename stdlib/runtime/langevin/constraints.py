@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..earlier import nearest_knots
 from ..errors import SolveError, located
 from ..law import LawRollouts
 from ..model import Values
@@ -28,6 +29,19 @@ def idle_penalties(run: Run) -> Values:
         buffers[f"{each['name']} multipliers"] = np.zeros((run.steps + 1, *each["shape"]))
         buffers[f"{each['name']} stiffness"] = np.zeros(each["shape"])
     return buffers
+
+
+def carry_multipliers(search: Search, earlier: Run, multipliers: np.ndarray) -> None:
+    """Starts from those that an earlier search concluded with, if its constraints were of the same kinds."""
+    here, there = (run.facts["constraints"] for run in (search.run, earlier))
+    if [(each["shape"], _rows(each)) for each in here] != [(each["shape"], _rows(each)) for each in there]:
+        return
+    for each in here:
+        name, count = f"{each['name']} multipliers", len(range(earlier.steps + 1)[_rows(each)])
+        own, multipliers = np.split(multipliers, [count * math.prod(each["shape"])])
+        table = search.point.buffers[name].copy()
+        table[_rows(each)] = own.reshape(count, *each["shape"])[nearest_knots(len(table[_rows(each)]), count)]
+        search.point = changed(search.point, {name: table})
 
 
 class Constraints:

@@ -12,6 +12,8 @@ from ..rollouts import Rollouts
 from .network import LIMIT, PER_KNOT
 from .search import Search, changed
 
+_PATHS_COMPARED = 4096
+
 
 def moved_to(search: Search, earlier: Rollouts) -> Rollouts:
     """The search's point with the learn values, particles and policy of an earlier one."""
@@ -46,3 +48,9 @@ def resume(search: Search, point: Rollouts) -> None:
     search.measure()
     search.gain = max(fresh - search.value, 0.0) if math.isfinite(fresh) else abs(search.value)
     search.first_value = search.value + search.gain
+
+
+def keep_unless_beaten(search: Search, start: Rollouts) -> None:
+    """Steps that were cut short add noise, which would pile up in a service that always goes on from its last answer."""
+    if search.run.watch.stopped and (found := search.compare(start, _PATHS_COMPARED)).gain > -found.stderr:
+        search.point = start
