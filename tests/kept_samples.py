@@ -81,9 +81,9 @@ def answers(result):
             found[name] = function(points)
     if result.policy:
         found["policy"] = result.policy(0.5, points)
+        found["sample"] = result.policy.sample(0.5, points[0], 3)
     if result.q:
         found |= {"q": result.q(0.5, points, points), "adjoint": result.adjoint(0.5, points)[0]}
-        found["sample"] = result.policy.sample(0.5, points[0], 3)
     if result.simulate:
         found["simulate"] = result.simulate(paths=3, seed=5).cost
     return {name: np.asarray(values).tolist() for name, values in found.items()}

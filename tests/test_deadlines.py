@@ -225,5 +225,5 @@ def test_multipliers_carry_over_and_a_stopped_search_warns_of_its_constraints():
     solver = solver_of(REGULATOR + "constraint terminal x <= 0.1\n")
     first = solver.solve("langevin", paths=256, eval_paths=256, particles=4)
     stopped = solver.solve("langevin", params={"steps": 8}, eval_paths=256, start=first, callback=lambda _: True)
-    assert first.multipliers.min() > 0.5 and stopped.multipliers == pytest.approx(first.multipliers, rel=0.2)
+    assert first.multipliers.min() > 0.5 and stopped.multipliers == pytest.approx(first.multipliers)
     assert "constraints may not hold" in stopped.warnings[-1]

@@ -182,3 +182,14 @@ except made.SpecError as error:
     action, refusal = output_of("-c", script, cwd=tmp_path).splitlines()
     assert float(action) == ctlc.load_result(tmp_path / "own.npz").policy(0, [[2.0]]).item() == -6
     assert "differ" in refusal
+
+
+@pytest.mark.torch
+def test_a_result_moves_between_back_ends(tmp_path):
+    import torch
+
+    result = ctlc.compile(source=SOFT, backend="torch").solve("riccati", seed=3)
+    result.save(tmp_path / "r.npz")
+    assert isinstance(ctlc.load_result(tmp_path / "r.npz").policy(0.5, torch.ones(1)), torch.Tensor)
+    for name, values in answers(ctlc.load_result(tmp_path / "r.npz", backend="numba")).items():
+        assert np.array(values) == pytest.approx(np.array(answers(result)[name]), rel=1e-9)

@@ -30,6 +30,13 @@ class Inexportable:
         raise SpecError(f"this policy cannot be exported, since {self.why_not}; save the result and load that")
 
 
+def repeated(policy: Callable[[float, Any], Any], run: Run, t: float, x: Any, n: int, seed: int | None) -> Any:
+    """What `sample` gives for a policy that has one action at each time and state."""
+    query = Query.of(run, t, x)
+    count = query.draws(n, seed)[0].shape[1]
+    return replace(query, single=False).answer(np.repeat(policy(t, query.states.T).T, count, axis=1))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Formula:
     """The generated function "policy", with all that it reads beside the params, the step and the states."""

@@ -48,7 +48,6 @@ KINDS = {
     "relaxed effort": "relaxed.tables:Effort",
     "features": "features:Features",
     "value function": "value.function:ValueFunction",
-    "critic": "value.critic:Critic",
     "function of states": "value.function:ForCallers",
     "weighted sum": "value.function:WeightedSum",
     "chain paths": "value.trajectories:simulate",

@@ -71,6 +71,9 @@ class Constraints:
                 search.measure()
                 with search.portion(min(1, 2 / left)):
                     descend(search)
+                if search.run.watch.stopped:  # what an unfinished descent misses says nothing of the multipliers
+                    self._worst = math.inf
+                    break
                 self._update()
                 self._refuse_if(self._stalls >= 3)
                 if self._worst <= slack or search.used() >= 1:

@@ -51,6 +51,6 @@ def resume(search: Search, point: Rollouts) -> None:
 
 
 def keep_unless_beaten(search: Search, start: Rollouts) -> None:
-    """Steps that were cut short add noise, which would pile up in a service that always goes on from its last answer."""
+    """Steps that were cut short add noise, which would pile up if each solve went on from the last."""
     if search.run.watch.stopped and (found := search.compare(start, _PATHS_COMPARED)).gain > -found.stderr:
         search.point = start

@@ -12,7 +12,7 @@ import numpy as np
 from ..device import Paths
 from ..errors import SpecError
 from ..model import Values
-from ..policy import Inexportable
+from ..policy import Inexportable, repeated
 from ..queries import Query
 from ..result import Trajectories
 from ..rollouts import Rollouts
@@ -90,6 +90,9 @@ class Policy(Inexportable):
         paths = Paths(query.states.shape[1], run.seed, 0)
         found = run.launch("act", "float64", paths, inputs, world.integers(step=query.step))
         return query.answer(run.device.to_numpy(found["all actions"]))
+
+    def sample(self, t: float, x: Any, n: int, seed: int | None = None) -> Any:
+        return repeated(self, self.run, t, x, n, seed)
 
     def simulate(
         self, paths: int = 1000, params: Mapping[str, Any] | None = None, seed: int | None = None

@@ -9,7 +9,6 @@ from ..policy import Formula
 from ..result import Result
 from ..run import Run
 from ..saving import restored
-from .critic import Critic
 from .function import ExtrapolatedPolicy, ValueFunction, WeightedSum
 
 
@@ -29,4 +28,4 @@ class Earlier:
         require_same(run, fine.run, ("states", "controls"))
         assert start.history is not None
         duration = float(start.history["length"][-1]) * fine.run.dt
-        return cls(fine, h.h if isinstance(h, Critic) else h, duration, policy.coarse.run.dt if chosen else None)
+        return cls(fine, h, duration, policy.coarse.run.dt if chosen else None)

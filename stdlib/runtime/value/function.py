@@ -11,7 +11,7 @@ import numpy as np
 from ..chains import STATES, states_argument
 from ..features import Features, Whitening
 from ..model import Values
-from ..policy import Formula, Inexportable
+from ..policy import Formula, Inexportable, repeated
 from ..queries import Query
 from ..result import Estimate
 from ..run import Run
@@ -80,6 +80,9 @@ class ExtrapolatedPolicy(Inexportable):
     coarse: Formula
     fine: Formula
     why_not = "it is extrapolated from two time steps, as the horizon has no step"
+
+    def sample(self, t: float, x: Any, n: int, seed: int | None = None) -> Any:
+        return repeated(self, self.fine.run, t, x, n, seed)
 
     def __call__(self, t: float, x: Any) -> Any:
         query = Query.of(self.fine.run, t, x)
