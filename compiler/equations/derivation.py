@@ -76,7 +76,7 @@ class Derivation:
         statement, names = self.statement, self.names
         for x in statement.states:
             for noise in statement.noises:
-                suffix = f",{names[noise][1:]}" if statement.noises[1:] else ""
+                suffix = f"_{names[noise][1:]}" if statement.noises[1:] else ""
                 columns = (read(noise).size,) if noise.shape else ()
                 self._responses[x, noise] = names.new(f"Z_{names[x]}{suffix}", (*x.shape, *columns))
         shocks = {x: motion.shock for x, motion in statement.motions.items()}
@@ -153,7 +153,7 @@ class Derivation:
         note = ""
         if through:
             partial = names.listed(slopes[x] for x in states if self._slopes[function][x] in through)
-            note = f"{names.listed(links)} stand{'s' * (len(links) == 1)} still in {partial}, but not in "
+            note = f"{names.listed(links)} {'are' if len(links) > 1 else 'is'} held fixed in {partial}, but not in "
             note += f"{names.listed(through)}."
         if any(each.buffer in variables for each in self.problem.distances):
             note += " The adjoint also gets the gradient of each distance by the path, times the derivative by it."
@@ -174,6 +174,10 @@ class Derivation:
                 formulas[names.new(pattern.format(names[adjoint]), x.shape)] = slope
         note = "It runs backwards in time"
         note += "." if "terminal" in statement.costs or self.problem.steps is None else ", from 0 at the end."
+        if self.problem.stop:
+            note += " It holds until a path stops, and leaves out the change in the time at which it does."
+        if self.problem.constraints:
+            note += " Each constraint also adds its gradient, times its multiplier."
         if self.relaxed:
             note += " The adjoint is a conditional expectation, so that no action sees the future."
         elif statement.noises:
@@ -289,6 +293,8 @@ class Derivation:
             "The Jacobian of one step: a row for each entry of the next state and a column for each of this one, in "
             f"the order {self.names.listed(states)}. Entries that are 0 may be left out."
         )
+        if free := [control for control in self._controls if control not in actions]:
+            note += f" It is taken with {self.names.listed(free)} held fixed."
         self.sections.append(Section("Sensitivity matrix", note, {matrix: arrays.build((size, size), element)}))
 
 

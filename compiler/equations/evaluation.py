@@ -44,10 +44,17 @@ class Point:
         self._values: dict[str, np.ndarray] = {}
 
     def __getitem__(self, name: str) -> np.ndarray:
-        if name not in self._values:
-            with np.errstate(all="ignore"):
-                value = self._given[name] if name in self._given else self._table(self._formulas[name])
-            self._values[name] = value + self._shifts.get(name, 0.0)
+        pending = [] if name in self._values else [name]
+        while pending:  # without recursion, since lets may be thousands deep
+            formula = None if pending[-1] in self._given else self._formulas[pending[-1]]
+            if missing := [
+                n for n in (formula.reads if formula else ()) if n in self._formulas and n not in self._values
+            ]:
+                pending += missing
+            elif (each := pending.pop()) not in self._values:
+                with np.errstate(all="ignore"):
+                    value = self._table(formula) if formula else self._given[each]
+                self._values[each] = value + self._shifts.get(each, 0.0)
         return self._values[name]
 
     def _table(self, formula: Formula) -> np.ndarray:
@@ -71,11 +78,12 @@ class Point:
             return np.full((1, 1), bool(term) if term.is_Boolean else float(term) if term.is_extended_real else np.nan)
         if term.is_Indexed:
             table = self[name_of(term)]
-            # Out of range only in a branch that is not taken.
-            places = [np.nan_to_num(self.evaluate(index, indices)).round().astype(int) for index in term.indices]
-            places = [place % size for place, size in zip(places, table.shape, strict=False)]
-            return table[(*places, np.arange(table.shape[-2])[:, None], np.arange(table.shape[-1]))]
-        if isinstance(term, sympy.Sum):
+            exact = [np.nan_to_num(self.evaluate(index, indices)) for index in term.indices]
+            # An index is out of range only if it counts from the end, or in a branch that is not taken.
+            places = [place.round().astype(int) % size for place, size in zip(exact, table.shape, strict=False)]
+            is_whole = sum(np.abs(place - place.round()) for place in exact) < 1e-12 * max(table.shape)
+            return np.where(is_whole, table[(*places, *np.ogrid[: table.shape[-2], : table.shape[-1]])], np.nan)
+        if isinstance(term, sympy.Sum | Greatest):
             return self._reduced(term, indices)
         if term.is_Piecewise:
             (first, test), (second, _) = term.args

@@ -14,7 +14,7 @@ from ctlc.compiler.equations import notation
 from ctlc.compiler.equations.terms import Formula
 
 _WIDTH = 110
-_WIDEST_LIST = 60  # characters; a longer array gets a line for each entry
+_WIDEST_LIST = 75  # characters; a longer array gets a line for each entry
 _LATEX_WIDTH = 75  # characters of text that fill a line of LaTeX
 _ROWS_OF_A_DISPLAY = 40
 _NAME = r"[^\W⁰¹²³⁴-⁹]+′*"
@@ -109,7 +109,7 @@ def as_html(passages: list[Passage]) -> str:
 def _marked_up(text: str) -> str:
     """With minus signs, and subscripts on single letters."""
     signed = re.sub(r"(?<!\de)-", "−", escape(text))
-    return re.sub(rf"(?<!\w)(d?[^\W_]|∇|max|min)_({_NAME}(?:,{_NAME})*)", r"\1<sub>\2</sub>", signed)
+    return re.sub(rf"(?<!\w)(d?[^\W_]|∇|max|min)_({_NAME})", r"\1<sub>\2</sub>", signed)
 
 
 def _entity(found: re.Match[str]) -> str:

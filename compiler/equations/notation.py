@@ -81,12 +81,13 @@ class _Text(StrPrinter):
 
     def _print_Sum(self, term: sympy.Sum) -> str:
         sign = _reduction(term).replace("sum", "Σ")
-        return f"{sign}_{','.join(index.name for index in term.variables)}({self._print(term.function)})"
+        return f"{' '.join(f'{sign}_{index}' for index in reversed(term.variables))}({self._print(term.function)})"
+
+    _print_Greatest = _print_Sum
 
     def _print_Piecewise(self, term: sympy.Piecewise) -> str:
         (first, test), (second, _) = term.args
-        value = f"({self._print(first)})" if first.is_Piecewise else self._print(first)
-        return f"{value} if {self._print(test)} else {self._print(second)}"
+        return f"{self._print(first)} if {self._print(test)} else {self._print(second)}"
 
     def _print_Relational(self, test: sympy.Rel) -> str:
         return f"{self._print(test.lhs)} {_RELATIONS.get(test.rel_op, test.rel_op)} {self._print(test.rhs)}"
@@ -115,8 +116,6 @@ class _Text(StrPrinter):
 
 
 class _Latex(LatexPrinter):
-    printmethod = "_tex"
-
     def _print_Symbol(self, symbol: sympy.Symbol, style: str = "plain") -> str:
         return latex_name(symbol.name)
 
@@ -141,9 +140,13 @@ class _Latex(LatexPrinter):
             return self._print(factors[0])
         texts = []
         for n, each in enumerate(factors, 1):
-            loose = each.is_Add or (isinstance(each, sympy.Sum | sympy.Mod) and n < len(factors))
+            loose = each.is_Add or (isinstance(each, sympy.Sum | Greatest | sympy.Mod) and n < len(factors))
             texts.append(rf"\left({self._print(each)}\right)" if loose else self._print(each))
-        return texts[0] + "".join((r" \cdot " if t[0].isdigit() else r"\,") + t for t in texts[1:]) if texts else ""
+        return (
+            texts[0] + "".join((r" \cdot " if t.lstrip("{")[0].isdigit() else r"\,") + t for t in texts[1:])
+            if texts
+            else ""
+        )
 
     def _print_Pow(self, term: sympy.Pow) -> str:
         base, power = term.args
@@ -161,9 +164,14 @@ class _Latex(LatexPrinter):
         body = rf"\left({body}\right)" if term.function.is_Add or body.startswith("-") else body
         return rf"\{_reduction(term)}_{{{','.join(map(self._print, term.variables))}}} {body}"
 
+    _print_Greatest = _print_Sum
+
     def _print_Piecewise(self, term: sympy.Piecewise) -> str:
-        (first, test), (second, _) = (map(self._print, pair) for pair in term.args)
-        rows = rf"{first} & \text{{if }} {test} \\ {second} & \text{{else}}"
+        rows = ""
+        while term.is_Piecewise:
+            (first, test), (term, _) = term.args
+            rows += rf"{self._print(first)} & \text{{if }} {self._print(test)} \\ "
+        rows += rf"{self._print(term)} & \text{{else}}"
         return rf"\left\{{\begin{{array}}{{ll}} {rows} \end{{array}}\right\}}"
 
     def _print_KroneckerDelta(self, term: sympy.KroneckerDelta, exp: str | None = None) -> str:
@@ -209,7 +217,9 @@ def _fraction(term: sympy.Expr) -> tuple[str, list[sympy.Expr], list[sympy.Expr]
     number, rest = term.as_coeff_Mul()
     top, bottom = sympy.fraction(abs(number)) if number.is_Rational else (abs(number), sympy.S.One)
     above, below = [top] * (top != 1), [bottom] * (bottom != 1)
-    for each in sorted(rest.as_ordered_factors(), key=lambda a: (_differential(a), isinstance(a, sympy.Sum))):
+    for each in sorted(
+        rest.as_ordered_factors(), key=lambda a: (_differential(a), isinstance(a, sympy.Sum | Greatest))
+    ):
         if each.is_Pow and each.exp.is_Rational and each.exp < 0:
             below.append(each.base if each.exp == -1 else sympy.Pow(each.base, -each.exp, evaluate=False))
         else:
@@ -234,7 +244,7 @@ def latex_name(name: str) -> str:
         return "{" + latex_name(name.rstrip("′")) + "}" + "'" * (len(name) - len(name.rstrip("′")))
     stem, _, subscript = name.partition("_")
     if stem and subscript and (len(stem.removeprefix("d")) <= 1 or subscript.isdigit() or stem in _GREEK):
-        return f"{{{latex_name(stem)}}}_{{{','.join(map(latex_name, subscript.split(',')))}}}"
+        return f"{{{latex_name(stem)}}}_{{{latex_name(subscript)}}}"
     if name in _GREEK:
         return f"{{\\{name}}}"
     letters = "".join(map(_letter, name))

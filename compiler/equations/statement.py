@@ -10,8 +10,10 @@ from ctlc.compiler.arrays import Array, read, scalar
 from ctlc.compiler.equations.plain import Plain
 from ctlc.compiler.equations.vocabulary import Section, Vocabulary, call
 from ctlc.compiler.graph import ONE, ZERO, Buffer, Node, buffers_read
-from ctlc.compiler.operations import add, mul, total
+from ctlc.compiler.operations import add, mul, total, where
 from ctlc.compiler.problem import DT, Control, Domain, Draw, Learned, Motion, Problem
+
+_MOST_FEATURES = 20
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,15 @@ class Statement:
 
     def __init__(self, problem: Problem, policies: Policies) -> None:
         self.problem, self.policies = problem, policies
-        self.names, self.plain = Vocabulary(problem), Plain(problem)
+        self.names = Vocabulary(problem)
+        self._jumps = {self.names.new(f"d{_owner(each.clock)}", each.increment.shape): each for each in problem.jumps}
+        stand_ins = {
+            node: graph.load(buffer, index)
+            for buffer, each in self._jumps.items()
+            for index, node in each.increment.cells.items()
+            if node.args
+        }
+        self.plain = Plain(problem, stand_ins)
         self.states = [state.buffer for state in problem.states]
         self.kind = "reward" if problem.maximise else "cost"
         free = problem.continuous and all(state.motion and not state.domain for state in problem.states)
@@ -68,6 +78,13 @@ class Statement:
     def _new(self, pattern: str, like: Buffer) -> Buffer:
         return self.names.new(pattern.format(self.names[like]), like.shape)
 
+    def _basis(self, features: Array) -> Section:
+        """Entry by entry, since features seldom follow one formula."""
+        count = min(features.size, _MOST_FEATURES)
+        listed = Array((count,), {(graph.whole(n),): features.at(n) for n in range(count)})
+        note = f"The first {count} of {features.size} features." * (count < features.size)
+        return Section("Basis", note, {self.names.new("ψ", (count,)): self.plain(listed)})
+
     def _motion(self, motion: Motion) -> Motion:
         return Motion(self.plain(motion.drift), self.plain(motion.shock))
 
@@ -78,7 +95,7 @@ class Statement:
     def _name_buffers(self) -> None:
         problem, names = self.problem, self.names
         for draw in (*problem.step_draws, *problem.start_draws, *(d for each in problem.distances for d in each.draws)):
-            owner = draw.buffer.name.split()[0]
+            owner = _owner(draw.buffer)
             names.rename(draw.buffer, f"d{owner}" if draw.buffer in self._brownian else f"ξ_{owner}")
         for buffer in (*self.policies.weights, *self.policies.learned, *self.policies.units):
             names.rename(buffer, buffer.name.split()[-1])
@@ -109,6 +126,9 @@ class Statement:
         return self.names.new("U"), self.scalar(total(law.potential for law in laws if law.potential))
 
     def _draws(self, draws: list[Draw]) -> str:
+        inner = [draw for each in self.problem.jumps for draw in each.draws]
+        lots = buffers_read([stop.lot] if (stop := self.problem.stop) and stop.lot else [])
+        draws = [draw for draw in draws if draw not in inner and draw.buffer not in lots]
         groups = {
             "independent Brownian increments, with any correlation written out": self._brownian,
             "standard normal": [d.buffer for d in draws if d.law == "normal" and d.buffer not in self._brownian],
@@ -145,6 +165,12 @@ class Statement:
         note = self._draws(self.problem.step_draws)
         if self._observed:
             note += f" Only {', '.join(f'`{name}`' for name in self._observed)} can be observed."
+        for buffer, each in self._jumps.items():
+            note += f" `{self.names[buffer]}`: the sum of a step's jumps, from line {each.span.line}."
+        if stop := self.problem.stop:
+            stops = self.names.new("stops")
+            formulas[stops] = self.scalar(where(stop.test, 1, 0))
+            note += f" A path ends where `{self.names[stops]}` is 1" + (", also between steps." if stop.lot else ".")
         return Section("Dynamics", note.strip(), formulas)
 
     def _choices(self) -> list[Section]:
@@ -215,13 +241,16 @@ class Statement:
         when = {"running": "at each time", "terminal": "at the end"}
         rules = " ".join(f"The mean of `{names[b]}` is at most 0 {when[c.when]}." for b, c in limits.items())
         reports = {names.new(f"{name}(report)", a.shape): self.plain(a) for name, a in problem.reports.items()}
-        basis = {names.new("ψ", each.features.shape): self.plain(each.features) for each in [problem.basis] if each}
         return [
             Section(self.kind.capitalize(), note.strip(), formulas),
             Section("Constraints", rules, {buffer: self.plain(each.value) for buffer, each in limits.items()}),
             Section("Reports", "", reports),
-            Section("Basis", "", basis),
+            *([self._basis(problem.basis.features)] if problem.basis else []),
         ]
+
+
+def _owner(draw: Buffer) -> str:
+    return draw.name.split()[0]
 
 
 def _differential(motion: Motion) -> Array:

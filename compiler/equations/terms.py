@@ -15,19 +15,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import sympy
+from sympy.concrete.expr_with_limits import ExprWithLimits
 
 from ctlc.compiler import graph
 from ctlc.compiler.calculus import FORMULAS
+from ctlc.compiler.equations.plain import counts_back
 from ctlc.compiler.equations.vocabulary import Section, Vocabulary, is_particle, is_weight
 from ctlc.compiler.graph import ONE, REDUCTIONS, ZERO, Axis, Buffer, Node, walk
 from ctlc.compiler.operations import COMPARISONS
 from ctlc.compiler.problem import STEP
 
 _LARGEST_REPEATED, _LARGEST_INLINE = 9, 60  # nodes; a larger expression is given a name
-_LETTERS = "ijklnpqrs"
+_WIDEST_BRACKET = 70  # characters; LaTeX cannot break a line inside one
+_LETTERS = "ijklnpqraehz"
 _TESTS = {"lt": sympy.Lt, "le": sympy.Le, "eq": sympy.Eq, "ne": sympy.Ne}
-# sympy would spend long on deciding these.
-_UNEVALUATED = {**_TESTS, "min": sympy.Min, "max": sympy.Max}
+# sympy would spend long on deciding these, or take them apart.
+_UNEVALUATED = {**_TESTS, "min": sympy.Min, "max": sympy.Max, "exp": sympy.exp}
 _EVALUATED: dict[str, Any] = FORMULAS | {
     **{"and": sympy.And, "or": sympy.Or, "not": sympy.Not, "floor": sympy.floor},
     **{"floordiv": lambda a, b: sympy.floor(a / b), "mod": functools.partial(sympy.Mod, evaluate=False)},
@@ -35,8 +38,8 @@ _EVALUATED: dict[str, Any] = FORMULAS | {
 avg = sympy.Function("avg")
 
 
-class Greatest(sympy.Sum):
-    """The largest term, in place of their sum."""
+class Greatest(ExprWithLimits):
+    """The largest term. It is no subclass of `Sum`, which sympy would differentiate and evaluate as a sum."""
 
     def doit(self, **hints: object) -> sympy.Expr:
         index, first, last = self.limits[0]
@@ -56,6 +59,10 @@ class Formula:
     shape: tuple[int, ...]
     entries: tuple[tuple[sympy.Expr, sympy.Expr], ...]
     is_part: bool = False  # a name for a piece of other formulas
+
+    @functools.cached_property
+    def reads(self) -> set[str]:
+        return {symbol.name for _, right in self.entries for symbol in right.atoms(sympy.Symbol)}
 
 
 class Translator:
@@ -116,7 +123,9 @@ class Translator:
     def _index(self, axis: Axis) -> sympy.Symbol:
         """Axes of one name and different sizes are different, so each gets a letter of its own."""
         if axis not in self._indices:
-            options = itertools.chain([axis.name] * (axis.name in _LETTERS), _LETTERS, map("i_{}".format, range(999)))
+            options = itertools.chain(
+                [axis.name] * (axis.name in _LETTERS), _LETTERS, map("i{}".format, itertools.count(1))
+            )
             symbol = sympy.Symbol(self._names.fresh(next(filter(self._names.is_free, options))))
             self._indices[axis], self.ranges[symbol] = symbol, int(axis.size)
         return self._indices[axis]
@@ -130,9 +139,9 @@ class Translator:
         """The term with no sum over an index that is also in use outside that sum."""
 
         def renamed(each: sympy.Expr, outer: set[sympy.Symbol]) -> sympy.Expr:
-            if not each.has(sympy.Sum):
+            if not each.has(ExprWithLimits):
                 return each
-            if not isinstance(each, sympy.Sum):
+            if not isinstance(each, ExprWithLimits):
                 return _rebuilt(each, [renamed(arg, outer) for arg in each.args])
             body, limits = each.function, []
             for index, first, last in each.limits:
@@ -149,10 +158,15 @@ class Translator:
 
     def _term(self, node: Node) -> sympy.Expr:
         op, args = node.op, node.args
+        for arg in args if op not in ("add", "sub", "neg", "load", "gather", "scatter") else ():
+            if arg.kind == "real" and self._terms[arg].is_Add and _width(self._terms[arg]) > _WIDEST_BRACKET:
+                self._name(arg)
         if op == "const":
             return sympy.sympify(node.data) if node.kind == "bool" else number(node.data)
         if op == "integer" or (op == "axis" and is_particle(node.data)):
             return sympy.S.One
+        if op == "index" and counts_back(args[0]):  # as a subscript does by itself
+            return self._terms[args[0].args[2]]
         if op == "axis":
             return self._index(node.data)
         if op == "load":
@@ -180,22 +194,29 @@ class Translator:
 
     def _movable(self, node: Node) -> sympy.Expr:
         """A term in which an index can be replaced, since it binds none."""
-        return self._without(node, sympy.Sum, sympy.Piecewise, sympy.Max, sympy.Min)
+        return self._without(node, ExprWithLimits, sympy.Piecewise, sympy.Max, sympy.Min)
 
     def _reduced(self, node: Node) -> sympy.Expr:
         if is_particle(node.data):
             return avg(self._terms[node.args[0]])
         kind = {"sum": sympy.Sum, "greatest": Greatest, "least": Least}[node.op]
-        # sympy would merge sums of different kinds, and multiply out every Piecewise.
-        body = self._without(node.args[0], sympy.Piecewise, Greatest if kind is sympy.Sum else sympy.Sum)
-        return kind(body, (self._index(node.data), 0, int(node.data.size) - 1))
+        body = self._without(node.args[0], sympy.Piecewise)  # sympy would multiply out their cases
+        index, size, factors = self._index(node.data), int(node.data.size), sympy.Mul.make_args(body)
+        for delta in factors if node.op == "sum" and not body.has(ExprWithLimits) else ():
+            if isinstance(delta, sympy.KroneckerDelta) and index in delta.args and self.ranges.keys() >= {*delta.args}:
+                other = next(each for each in delta.args if each != index)  # the one term that is not zero
+                inside = sympy.true if self.ranges[other] <= size else sympy.Lt(other, size)
+                return _piecewise(body.xreplace({index: other}), inside, sympy.S.Zero)
+        return kind(body, (index, 0, size - 1))
 
     def _choice(self, node: Node) -> sympy.Expr:
         test, first, second = node.args
         if test.op == "eq" and second is ZERO and all(a.op == "real" and a.args[0].op == "axis" for a in test.args):
             delta = sympy.KroneckerDelta(*(self._terms[arg] for arg in test.args))
             return delta if first is ONE else delta * self._terms[first]
-        return _piecewise(self._terms[first], self._terms[test], self._terms[second])
+        # Cases may follow one another, but cases within cases are hard to read.
+        otherwise = self._terms[second] if second.op == "where" else self._without(second, sympy.Piecewise)
+        return _piecewise(self._without(first, sympy.Piecewise), self._terms[test], otherwise)
 
     def _placed(self, part: graph.Part, targets: Iterable[Axis]) -> sympy.Expr:
         """A term of a scatter. A stretch that is only shifted is read backwards; anything else is a sum of deltas."""
@@ -225,6 +246,10 @@ def number(value: float) -> sympy.Expr:
     if 1 < value < 4 and value == math.sqrt(round(value**2)):
         return sympy.sqrt(round(value**2))
     return sympy.pi if value == math.pi else sympy.Float(value)
+
+
+def _width(term: sympy.Expr) -> int:
+    return sum(len(getattr(each, "name", "1")) + 2 for each in sympy.preorder_traversal(term) if not each.args)
 
 
 def element(name: str, indices: list[sympy.Expr]) -> sympy.Expr:
@@ -259,7 +284,7 @@ def expanded(term: sympy.Expr, formulas: Iterable[Formula]) -> sympy.Expr:
 
 
 def _bound(term: sympy.Expr) -> Iterator[sympy.Symbol]:
-    return (index for each in term.atoms(sympy.Sum) for index in each.variables if index not in term.free_symbols)
+    return (index for each in term.atoms(ExprWithLimits) for index in each.variables if index not in term.free_symbols)
 
 
 def name_of(term: sympy.Expr) -> str:

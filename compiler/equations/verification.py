@@ -10,7 +10,7 @@ import numpy as np
 
 from ctlc.compiler.equations.evaluation import Point
 from ctlc.compiler.equations.vocabulary import Claim, is_weight
-from ctlc.compiler.graph import Buffer, buffers_read
+from ctlc.compiler.graph import Buffer, buffers_read, walk
 
 if TYPE_CHECKING:
     from ctlc.compiler.equations import Equations
@@ -75,9 +75,13 @@ def _inputs(
         elif names[buffer] not in defined and names[buffer] not in given:
             given[names[buffer]] = draw(buffer)
     point = Point(equations.formulas, dict(given))
+    subscripts = walk([node for node in walk(roots) if node.op == "index"], lambda node: node.op == "floor")
+    counters = {node.data for node in subscripts if node.op == "load"}  # they must stay whole
     for state, start in statement.starts.items():
         centre = point[names[start]]
-        given[names[state]] = centre + np.where(centre == 0, 1, np.abs(centre)) * draw(state) / 2
+        given[names[state]] = centre + np.where(centre == 0, 1, np.abs(centre)) * draw(state) / 2 * (
+            state not in counters
+        )
     for unit in statement.policies.units:  # so that the default policy sees states of about unit size
         size = max(float(np.abs(given[names[state]]).max(initial=1)) for state in statement.states)
         given[names[unit]] = given[names[unit]][..., :1, :] / size

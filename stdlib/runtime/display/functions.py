@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,7 +29,8 @@ class Region:
 
     def grid(self, along: list[int], count: int) -> np.ndarray:
         """Points across some states, with the others at their medians."""
-        sides = np.meshgrid(*(np.linspace(*self.ends[:, n], count) for n in along))
+        low, high = self.ends
+        sides = np.meshgrid(*(np.linspace(low[n], high[n], count) for n in along))
         points = np.tile(np.median(self.points, axis=0), (sides[0].size, 1))
         points[:, along] = np.stack([side.ravel() for side in sides], axis=1)
         return points
@@ -40,7 +41,7 @@ class Region:
         if len(moving) <= 2:
             return moving
         points = np.tile(np.median(self.points, axis=0), (len(moving), 5, 1))
-        points[range(len(moving)), :, moving] = np.linspace(*self.ends[:, moving], 5).T
+        points[range(len(moving)), :, moving] = np.linspace(self.ends[0, moving], self.ends[1, moving], 5).T
         changes = np.ptp(function(points.reshape(-1, len(self.names))).reshape(len(moving), 5), axis=1)
         return sorted(moving[n] for n in np.argsort(-changes, kind="stable")[:2])
 
@@ -49,7 +50,7 @@ class Region:
         return dots + " The other states are at their medians." * (len(self.moving) > 2)
 
 
-def curves(axes: Axes, lines: dict[str, tuple[Region, Function]]) -> None:
+def curves(axes: Axes, lines: Mapping[str, tuple[Region, Function]]) -> None:
     """Functions of the one state that moves, each over its own region."""
     for n, (name, (region, function)) in enumerate(lines.items()):
         points = region.grid(region.moving, _LINE)

@@ -11,7 +11,7 @@ import numpy as np
 from ..result import Result, Trajectories
 from . import marks
 from .functions import Function, Region, curve_or_map, curves
-from .marks import BLUE, GREY, ORANGE, Axes, Picture, entries, label, legend
+from .marks import BLUE, ORANGE, Axes, Picture, entries, label, legend
 from .setting import run_behind, stationary_region
 
 _MOST = 4  # pictures of one kind
@@ -57,20 +57,26 @@ class Gallery:
         return Region(names, points[np.random.default_rng(0).permutation(len(points))[:4000]])
 
     def convergence(self) -> Iterator[Parts]:
-        history, final = self.result.history, self.result.objective or self.result.value
+        # Only the history of a law of actions includes the entropy.
+        history, final = self.result.history, self.result.objective if self.result.q else self.result.value
         if history is None or np.isfinite(history["value"]).sum() < 2:
             return
 
+        values = history["value"]
+        finite = values[np.isfinite(values)]
+        # A rejected trial can be worse by orders of magnitude, and would flatten all the rest.
+        usual = [finite[0], *np.quantile(finite, [0.1, 0.9], method="nearest")]
+        shown = finite[np.abs(finite - np.median(finite)) <= 2 * np.ptp(usual)]
+        band = [final.mean - 2 * final.stderr, final.mean + 2 * final.stderr] if final else []
+        low, high = min([*shown, *band]), max([*shown, *band])
+
         def draw(axes: Axes) -> None:
-            values, maximise = history["value"], self.result.maximise
-            axes.plot(history["iteration"], values, ".-" if len(values) < 30 else ".", color=BLUE, markersize=4)
+            few = len(values) < 30
+            axes.plot(history["iteration"], values, ".-" if few else ".", color=BLUE, markersize=6 if few else 2.5)
             if final:
+                axes.axhspan(*band, color=ORANGE, alpha=0.2, linewidth=0)
                 axes.axhline(final.mean, color=ORANGE, linewidth=1, linestyle="--", label="on fresh paths")
                 legend(axes)
-            # A rejected trial can be worse by orders of magnitude, and would flatten all the rest.
-            finite = values[np.isfinite(values)]
-            usual = [finite[0], *np.quantile(finite, [0.05, 0.95]), finite.max() if maximise else finite.min()]
-            low, high = (extreme([*usual, final.mean if final else finite[-1]]) for extreme in (min, max))
             if low > 0 and high > 30 * low:
                 axes.set(yscale="log", ylim=(low / 1.3, high * 1.3))
             elif high > low:
@@ -78,11 +84,9 @@ class Gallery:
             marks.count_along(axes.xaxis)
             label(axes, "iteration", self._word)
 
-        yield (
-            "Convergence",
-            f"The {self._word} of each iteration, on its own paths. Wild trials are off the scale.",
-            draw,
-        )
+        hidden = len(values) - len(shown)
+        caption = f"The {self._word} of each iteration, on its own paths." + f" Off the scale: {hidden}." * (hidden > 0)
+        yield "Convergence", caption, draw
 
     def regret(self) -> Iterator[Parts]:
         regret = self.result.regret
@@ -188,7 +192,7 @@ class Gallery:
 
     def value(self) -> Iterator[Parts]:
         if self.result.h and self._paths and (region := self._region(slice(None))).moving:
-            caption = f"The {self._word} to go from each state.{region.caption()}"
+            caption = f"The {self._word} to go; if undiscounted, up to a constant.{region.caption()}"
             yield "Value function", caption, partial(curve_or_map, region=region, function=self.result.h)
 
     def states(self) -> Iterator[Parts]:
@@ -201,12 +205,14 @@ class Gallery:
         if not (arrays and self._paths):
             return
         names, values = entries(arrays, 2)
+        values = values[:, : _steps_worth_showing(self._paths) if self._is_endless else None]
         stride = -(-values.shape[1] // 300)
         times, values = self._paths.t[: values.shape[1] : stride], values[:, ::stride]
         rest = f" The first {_MOST} of {len(names)} are shown." * (len(names) > _MOST)
         for n, name in enumerate(names[:_MOST]):
-            caption = f"{_BANDS} {len(values):,} paths, and three of them.{rest}"
-            yield f"{noun} {name}", caption, partial(marks.fan, times=times, values=values[..., n])
+            varies = np.ptp(values[..., n], axis=0).any()
+            caption = f"{_BANDS} {len(values):,} paths, and three of them." if varies else "The same on every path."
+            yield f"{noun} {name}", caption + rest, partial(marks.fan, times=times, values=values[..., n])
 
     def _moments(self) -> dict[float, Region]:
         """Some times, with the states that paths visit then. The middle one comes last."""
@@ -265,9 +271,7 @@ class Gallery:
                 legend(axes)
 
         def by_knot(n: int, axes: Axes) -> None:
-            knots, cloud = np.arange(len(values)), values[..., n].T
-            axes.plot(knots, cloud[: 1500 // len(knots)].T, ".", color=GREY, markersize=1.5, alpha=0.4)
-            marks.fan(axes, knots, cloud, "knot in time", examples=0)
+            marks.fan(axes, np.arange(len(values)), values[..., n].T, "knot in time", examples=0)
             marks.count_along(axes.xaxis)
 
         for n, name in enumerate(names[:_MOST]):
@@ -281,3 +285,10 @@ class Gallery:
 
 def _real_column(function: Function, n: int, points: np.ndarray) -> np.ndarray:
     return np.real(function(points))[:, n]
+
+
+def _steps_worth_showing(paths: Trajectories) -> int:
+    """A chain that forgets in a few steps would show nothing but noise over a thousand."""
+    values = entries({name: each[:64] for name, each in paths.states.items()}, 2)[1]
+    memories = values.var(axis=(0, 1)) / np.mean(np.diff(values, axis=1) ** 2, axis=(0, 1))
+    return int(np.clip(20 * np.nan_to_num(memories).max(), 50, len(paths.t)))

@@ -30,6 +30,7 @@ _STYLE = {
     "axes.spines.right": False,
     "axes.prop_cycle": f"cycler(color={[BLUE, ORANGE, '#2a8f5a', '#8456b0']})",
     "axes.formatter.limits": (-3, 5),
+    "axes.formatter.useoffset": False,
     "text.usetex": False,
     "svg.fonttype": "none",  # the browser has more scripts than matplotlib's font
     "svg.hashsalt": "ctlc",  # for the same bytes each time

@@ -14,6 +14,7 @@ from .html import table_html, warnings_html
 from .pictures import Gallery
 from .table import facts, rows, table
 
+_MOST_ROWS = 30  # of one array of estimates
 _PAGE = """<!doctype html>
 <html lang="en">
 <head>
@@ -58,7 +59,7 @@ sub { line-height: 0 }
 
 def write_report(result: Result, path: File) -> None:
     """Without matplotlib, the report has all but the pictures."""
-    figures = table(result)
+    figures = table(result, _MOST_ROWS)
     aside = '<p class="aside">± gives one standard error.</p>' * any("±" in text for _, text in figures)
     inputs = [*rows("params", result.params), *rows("options", result.options), *rows("back end", result.backend)]
     inputs += rows("consts", result.spec.consts if result.spec else None)

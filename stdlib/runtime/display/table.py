@@ -16,9 +16,11 @@ _MOST_ROWS = 8  # of one array of estimates
 _MOST_NUMBERS = 16  # of one plain array
 
 
-def table(result: Result) -> list[tuple[str, str]]:
+def table(result: Result, most: int = _MOST_ROWS) -> list[tuple[str, str]]:
     fields = {each.name: getattr(result, each.name) for each in dataclasses.fields(result)}
-    groups = {key: list(rows(key.replace("_", " "), value)) for key, value in fields.items() if key not in _ELSEWHERE}
+    groups = {
+        key: list(rows(key.replace("_", " "), value, most)) for key, value in fields.items() if key not in _ELSEWHERE
+    }
     if [text for _, text in groups["objective"]] == [text for _, text in groups["value"]]:
         del groups["objective"]  # there is no entropy term
     groups["value"] = [
@@ -50,25 +52,25 @@ def _closeness(value: Estimate, bound: Estimate) -> str:
     return f"  (within {math.ceil(figure / unit - 1e-9) * unit:g}{'%' * relative} of optimal)"
 
 
-def rows(label: str, value: Any) -> Iterator[tuple[str, str]]:
+def rows(label: str, value: Any, most: int = _MOST_ROWS) -> Iterator[tuple[str, str]]:
     if value is None or callable(value):
         return
     if isinstance(value, Mapping):
-        inner = [row for key, each in value.items() for row in rows(str(key), each)]
+        inner = [row for key, each in value.items() for row in rows(str(key), each, most)]
         yield from [(label, ""), *((f"  {name}", text) for name, text in inner)] if inner else ()
     elif isinstance(value, Estimate):
-        yield from _estimate_rows(label, *np.broadcast_arrays(value.mean, value.stderr))
+        yield from _estimate_rows(most, label, *np.broadcast_arrays(value.mean, value.stderr))
     elif isinstance(value, list | tuple) and any(isinstance(each, Estimate | Mapping) for each in value):
         for n, each in enumerate(value):
-            yield from rows(f"{label}[{n}]", each)
+            yield from rows(f"{label}[{n}]", each, most)
     elif isinstance(value, np.ndarray | np.number | float | complex | list):
         yield label, _array(np.asarray(value))
     else:
         yield label, str(value)
 
 
-def _estimate_rows(label: str, mean: np.ndarray, stderr: np.ndarray) -> Iterator[tuple[str, str]]:
-    for n in range(mean.size) if mean.size <= _MOST_ROWS else (0, 1, 2, None, mean.size - 1):
+def _estimate_rows(most: int, label: str, mean: np.ndarray, stderr: np.ndarray) -> Iterator[tuple[str, str]]:
+    for n in range(mean.size) if mean.size <= most else (0, 1, 2, None, mean.size - 1):
         if n is None:
             yield "...", f"{mean.size - 4:,} more"
         else:
