@@ -71,6 +71,7 @@ def plan(problem: Problem, target: Target) -> Plan:
         "network": _network_facts(problem),
         "switches": [(switch.span.located, switch.shared) for switch in switches],
         "constraints": constraint_facts(problem),
+        "stops": bool(problem.stop),
         "shakes": shakes,
         "kinks": len(kinks.nodes),
         "grazing": [switch.grazing for switch in switches],

@@ -87,7 +87,9 @@ def output_box(point: Rollouts) -> tuple[np.ndarray, np.ndarray]:
 def spread_units(search: Search) -> None:
     """Sets the units of the whole network from that of its output."""
     buffers = search.point.buffers
-    output = np.hypot(search.probed[OFFSET], search.output_spread)
+    low, high = output_box(search.point)
+    # The spread of an output that is mostly clipped says little about the steps that it can bear.
+    output = np.hypot(search.probed[OFFSET], np.minimum(search.output_spread, (high - low) / 4))
     search.units[OFFSET] = output
     if search.run.facts["random"]:
         share = 1 / math.sqrt(buffers[GAIN].shape[2])
