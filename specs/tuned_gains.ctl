@@ -7,7 +7,7 @@ state speed = 0
 control force in [-1, 1]
 policy force = -kp * position - kd * speed
 noise W
-horizon 10 steps 200
+horizon 10 steps 500
 
 dposition = speed dt
 dspeed = force dt + 0.2 dW

@@ -155,3 +155,20 @@ def test_an_optimum_on_a_kink_is_solved_for_again():
         cost terminal = 10 * abs(x - goal)
     """
     assert solve(source, sensitivities=["goal"]).sensitivities["goal"].mean == pytest.approx(4, rel=0.01)
+
+
+def test_riccatis_exact_step_bias_is_the_one_that_simulation_finds():
+    solver = ctlc.compile(
+        source="""
+            state x = 1
+            control u
+            noise W
+            horizon 1 steps 5
+            dx = (x * t + u) dt + 0.5 dW
+            cost running = x^2 + u^2
+            cost terminal = x^2
+        """
+    )
+    exact, simulated = solver.solve("riccati").step_bias, solver.solve("langevin", eval_paths=1 << 20).step_bias
+    assert abs(exact.mean) > 10 * simulated.stderr
+    assert exact.mean == pytest.approx(simulated.mean, abs=4 * simulated.stderr + 2e-3)

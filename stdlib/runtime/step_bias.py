@@ -9,6 +9,7 @@ import numpy as np
 from .device import Paths
 from .result import Estimate
 from .rollouts import ESTIMATES, Moments, Rollouts
+from .run import Run
 
 _FEWEST_PATHS, _MOST_PATHS = 512, 1 << 14
 _SHARE = 64  # of the estimate's paths. Each pair of runs costs as much as four of those.
@@ -21,11 +22,15 @@ def step_bias(point: Rollouts, paths: int) -> Estimate | None:
     return point.run.watch.extra("step bias", lambda: _change(point, paths)) if point.run.facts["halves"] else None
 
 
+def halved(run: Run) -> Run:
+    timing = {"step count": np.array(2.0 * run.steps), "time step": np.array(run.dt / 2)}
+    return replace(run, values=run.values | timing, _fixed={})
+
+
 def _change(point: Rollouts, paths: int) -> Estimate | None:
     run, facts = point.run, point.run.facts
-    halved = {"step count": np.array(2.0 * run.steps), "time step": np.array(run.dt / 2)}
     by_step = {name: np.repeat(rows, 2, axis=0)[:-1] for name, rows in point.buffers.items() if " multipliers" in name}
-    fine = replace(point, run=replace(run, values=run.values | halved, _fixed={}), buffers=point.buffers | by_step)
+    fine = replace(point, run=halved(run), buffers=point.buffers | by_step)
     coarse = replace(point, sizes={**point.sizes, "halves": 2})
     count = max(2, min(paths, _FEWEST_PATHS), min(paths // _SHARE, _MOST_PATHS)) if facts["random"] else 1
     chosen = Paths(count, run.seed, ESTIMATES)

@@ -92,7 +92,8 @@ def flow(search: Search, heat: Heat | None, kind: type[Space], paths: int = _PAT
             travelled = space.split(np.abs(stage.last - space.start) / (space.unit * rate * iterations))
             held_back = [name for name, each in travelled.items() if each.mean() > _STEADY and schedule.share == 1]
             stretch |= {name: 4 * stretch.get(name, 1) for name in held_back}
-        search.converged = schedule.is_level(search.tolerance() + thermal)
+        # A few steps gain little however far off they are.
+        search.converged = iterations >= length / 2 and schedule.is_level(search.tolerance() + thermal)
 
 
 def _set_units(search: Search, heat: Heat | None, stretch: dict[str, float]) -> None:

@@ -15,6 +15,7 @@ from ..options import Rule
 from ..result import Estimate, Result
 from ..rollouts import Rollouts
 from ..run import Run
+from ..step_bias import coarse_step_warnings, halved
 from .matrices import Matrices
 from .policy import Endless, Policy, Quadratic, square_root
 from .recursions import Feedback, Unbounded, advance, follow, improve
@@ -56,16 +57,29 @@ def _finite(matrices: Matrices, result: Result) -> Result:
         return found
 
     reports, paths = _reports(matrices, final_moments if matrices.starts is None else None, lambda: rollouts)
+    value = _at_start(matrices, plain)
+    bias = _step_bias(matrices, feedbacks, plain) if run.facts["halves"] else None
     return replace(
         result,
         paths=paths,
-        value=_at_start(matrices, plain),
+        value=value,
+        step_bias=bias,
+        warnings=coarse_step_warnings(bias, value, run.steps),
         objective=_at_start(matrices, best),
         baseline=_at_start(matrices, idle) if np.isfinite(idle).all() else None,
         reports=reports,
         policy=policy,
         simulate=rollouts.simulate,
     )
+
+
+def _step_bias(matrices: Matrices, feedbacks: list[Feedback], value: np.ndarray) -> Estimate | None:
+    """The exact change in value when each feedback serves two steps of half the length."""
+    fine = Matrices(halved(matrices.run))
+    form = fine.terminal
+    for step in reversed(range(fine.run.steps)):
+        form = follow(fine.stage(step), form, feedbacks[step // 2])
+    return _at_start(matrices, form - value) if np.isfinite(form).all() else None
 
 
 def _endless(matrices: Matrices, result: Result) -> Result:
