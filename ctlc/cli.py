@@ -101,7 +101,7 @@ def run(
         raise ctlc.SpecError("--report shows one result, so it does not go with --sweep")
     values = assignments("--const", consts, param_value)
     _require_free([file for file in (out, report) if file], spec, values)
-    with processes.joined(device) as sharing, progress_bar() as callback:
+    with processes.joined(device) as sharing, progress_bar(bool(grid)) as callback:
         solver = ctlc.compile(spec, backend=backend, consts=values)
         chosen |= {"params": overrides, "device": device, "callback": callback} | sharing
         found = ctlc.sweep(solver, grid, solve, **chosen) if grid else solver.solve(solve, **chosen)

@@ -149,7 +149,7 @@ def sweep(
             return callback and callback(replace(now, phase=f"{n}/{len(combinations)} {now.phase}"))
 
         try:
-            result = solver.solve(algorithm, params=fixed | swept, callback=tell, **options)
+            result = solver.solve(algorithm, params=fixed | swept, callback=tell if callback else None, **options)
         except SolveError as error:
             points.append(Point(swept, None, str(error)))
             continue

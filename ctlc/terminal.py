@@ -17,10 +17,10 @@ FAILED, MISTAKE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 
 
 @contextlib.contextmanager
-def progress_bar() -> Iterator[Callable[[ctlc.Progress], None] | None]:
+def progress_bar(sweeping: bool) -> Iterator[Callable[[ctlc.Progress], None] | None]:
     """Shows progress on a terminal, and makes Ctrl-C end the process at once unless a solve has an answer to keep."""
     if not sys.stderr.isatty():
-        with _exit_on_interrupt(""):
+        with _exit_on_interrupt("", sweeping):
             yield None
         return
     from rich import console, progress
@@ -29,7 +29,7 @@ def progress_bar() -> Iterator[Callable[[ctlc.Progress], None] | None]:
     columns_after = (progress.TimeElapsedColumn(), progress.TextColumn("{task.fields[detail]}", markup=False))
     terminal = console.Console(stderr=True)
     with (
-        _exit_on_interrupt("\r\x1b[2K\x1b[?25h"),  # clears the bar's line and brings the cursor back
+        _exit_on_interrupt("\r\x1b[2K\x1b[?25h", sweeping),  # clears the bar's line and brings the cursor back
         progress.Progress(*columns, *columns_after, console=terminal, transient=True) as bar,
     ):
         task = bar.add_task("starting", total=None, detail="")
@@ -44,11 +44,18 @@ def progress_bar() -> Iterator[Callable[[ctlc.Progress], None] | None]:
 
 
 @contextlib.contextmanager
-def _exit_on_interrupt(last_words: str) -> Iterator[None]:
-    """A KeyboardInterrupt would wait for the kernels' threads, and numba's compiler can swallow it."""
+def _exit_on_interrupt(last_words: str, raise_first: bool) -> Iterator[None]:
+    """A KeyboardInterrupt would wait for the kernels' threads, and numba's compiler can swallow it.
+
+    A sweep needs one to keep its finished points, so there only the next Ctrl-C ends the process.
+    """
 
     @only_aborts
     def leave(*_: object) -> None:
+        nonlocal raise_first
+        if raise_first:
+            raise_first = False
+            raise KeyboardInterrupt
         os.write(2, last_words.encode())
         os._exit(INTERRUPTED)
 

@@ -6,7 +6,7 @@ import json
 
 import numpy as np
 import pytest
-from samples import DECAY, decay_mean
+from samples import DECAY, decay_mean, python
 
 import ctlc
 
@@ -53,6 +53,22 @@ def test_ctrl_c_keeps_the_finished_points(solver):
 
     found = ctlc.sweep(solver, {"rate": [1, 2, 3, 4]}, callback=interrupt, paths=2)
     assert found.interrupted and [point.params for point in found.points] == [{"rate": 1}, {"rate": 2}]
+
+
+def test_ctrl_c_before_a_point_has_an_answer_prints_the_earlier_ones(tmp_path):
+    script = """if True:
+        import signal, ctlc, ctlc.cli
+        solve = ctlc.Solver.solve
+        def interrupted(self, *arguments, **options):
+            assert options["callback"] is None  # processes that share a solve take none
+            if options["params"]["rate"] == 3:
+                signal.raise_signal(signal.SIGINT)
+            return solve(self, *arguments, **options)
+        ctlc.Solver.solve = interrupted
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        ctlc.cli.main()"""
+    done = python("-c", script, "run", tmp_path / "decay.ctl", "--sweep", "rate=1,2,3", "--option", "paths=2")
+    assert (done.returncode, [line.split()[0] for line in done.stdout.splitlines()]) == (130, ["rate", "1", "2"])
 
 
 def test_the_table(call):
