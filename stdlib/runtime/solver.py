@@ -110,8 +110,8 @@ class Solver:
         run = replace(run, options=checked_options(name, line, run.values, options), callback=callback, watch=watch)
         arguments = [] if start is None else [_checked_start(name, start)]
         sharing = (sharded if distributed else contextlib.nullcontext)(run.device)
-        try:
-            with np.errstate(all="ignore"), watch.running(), sharing as opened:  # drivers look for inf and NaN
+        try:  # drivers look for numbers that are not finite themselves
+            with np.errstate(all="ignore"), watch.running(not distributed), sharing as opened:
                 result = driver(name).solve(replace(run, device=opened), *arguments)
                 return run.signed(replace(result, stopped=watch.stopped, warnings=watch.warnings() + result.warnings))
         except MemoryError as error:

@@ -141,10 +141,10 @@ class Watch:
         return texts
 
     @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self, catches_ctrl_c: bool = True) -> Iterator[None]:
         """Around a solve. Afterwards nothing is overdue, for the result's functions go on using its runs."""
         previous: Any = signal.getsignal(signal.SIGINT)
-        handles = previous in _aborting and threading.current_thread() is threading.main_thread()
+        handles = catches_ctrl_c and previous in _aborting and threading.current_thread() is threading.main_thread()
 
         def interrupt(*arguments: Any) -> None:
             again, self.asked, self.stopped = self.asked == "interrupt", "interrupt", "interrupt"
