@@ -7,7 +7,7 @@ import pytest
 from scipy import optimize
 
 import ctlc
-from ctlc.stdlib.runtime import bound, langevin
+from ctlc.stdlib.runtime import bound
 from ctlc.stdlib.runtime.bound.inner import Inner
 from ctlc.stdlib.runtime.bound.penalty import Penalty
 from ctlc.stdlib.runtime.bound.solvers import interior_point, projected_gradient
@@ -57,9 +57,7 @@ def solver(source, backend="numba"):
 
 def stages_of(source):
     """A problem's functions, without compiling a kernel."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(langevin, "solve", Stages)
-        stages = solver(source).solve()
+    stages = Stages(solver(source)._run("langevin", None, None))
     assert stages.is_convex()
     return stages
 

@@ -27,7 +27,8 @@ def assert_agree(found, expected, tolerance, elementwise=False):
     for name, values in found.items():
         assert values.shape == expected[name].shape, name
         written = values != UNWRITTEN
-        size = 0 if elementwise else np.abs(expected[name][written & np.isfinite(expected[name])]).max(initial=0)
+        # An output may be a sum that cancels to nothing but its rounding, and the specs' terms are of order 1.
+        size = 0 if elementwise else np.abs(expected[name][written & np.isfinite(expected[name])]).max(initial=1e-6)
         np.testing.assert_allclose(values[written], expected[name][written], tolerance, tolerance * size, err_msg=name)
 
 

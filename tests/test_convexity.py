@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ctlc
-from ctlc.stdlib.runtime import langevin
 from ctlc.stdlib.runtime.bound.stages import Stages
 
 TEMPLATE = """
@@ -25,16 +24,10 @@ solve langevin
 """
 
 
-@pytest.fixture(autouse=True, scope="module")
-def proof_only():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(langevin, "solve", lambda run: Stages(run) if "bound" in run.facts else None)
-        yield
-
-
 def proved(cost="u @ u", move="x + u + w", domain="", d=2, extra="", **params):
     source = TEMPLATE.format(cost=cost, move=move, domain=domain, d=d) + extra
-    stages = ctlc.compile(source=source).solve(params=params)
+    run = ctlc.compile(source=source)._run("langevin", params, None)
+    stages = Stages(run) if "bound" in run.facts else None
     return stages if stages and stages.is_convex() else None
 
 

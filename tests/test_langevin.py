@@ -79,15 +79,18 @@ def test_a_seed_fixes_the_answer():
     assert first == again != other
 
 
+MERTON = """
+state wealth = 1
+control share
+noise W
+horizon 1 steps 20
+dwealth = wealth * share * 0.09 dt + wealth * share * 0.3 dW
+reward terminal = -1 / wealth^2
+"""
+
+
 def test_a_control_in_the_diffusion_finds_mertons_share():
-    result = solve("""
-        state wealth = 1
-        control share
-        noise W
-        horizon 1 steps 20
-        dwealth = wealth * share * 0.09 dt + wealth * share * 0.3 dW
-        reward terminal = -1 / wealth^2
-    """)
+    result = solve(MERTON)
     assert result.policy(0.5, [1.0])[0] == pytest.approx(0.09 / (3 * 0.3**2), abs=0.04)
 
 
@@ -192,3 +195,10 @@ def test_an_unbounded_problem_is_refused(terminal):
     )
     with pytest.raises(ctlc.SolveError, match=r"line 2: the problem is unbounded"):
         solve(source)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_leverage_that_only_eulers_scheme_rewards_is_passed_over(seed):
+    """One step at a leverage of 100 multiplies wealth by about -6 or 8, and either way this reward nears zero."""
+    result = solve(MERTON, seed=seed, eval_paths=20000)
+    assert result.value.mean == pytest.approx(-np.exp(-2 * 0.3**2 / 6), abs=0.005)

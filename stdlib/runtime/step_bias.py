@@ -27,11 +27,26 @@ def halved(run: Run) -> Run:
     return replace(run, values=run.values | timing, _fixed={})
 
 
-def _change(point: Rollouts, paths: int) -> Estimate | None:
-    run, facts = point.run, point.run.facts
+def _fine_and_coarse(point: Rollouts) -> tuple[Rollouts, Rollouts]:
+    """Two runs on the same noise."""
     by_step = {name: np.repeat(rows, 2, axis=0)[:-1] for name, rows in point.buffers.items() if " multipliers" in name}
-    fine = replace(point, run=halved(run), buffers=point.buffers | by_step)
-    coarse = replace(point, sizes={**point.sizes, "halves": 2})
+    fine = replace(point, run=halved(point.run), buffers=point.buffers | by_step)
+    return fine, replace(point, sizes={**point.sizes, "halves": 2})
+
+
+def follows_its_equation(point: Rollouts) -> bool:
+    """False if halving the step takes many paths somewhere else altogether, as when a step can flip wealth's sign."""
+    facts = point.run.facts
+    if not (facts["halves"] and facts["random"]) or facts["law"]:
+        return True
+    fine, coarse = (
+        each.outputs(Paths(64, point.run.seed, ESTIMATES))["state size"] for each in _fine_and_coarse(point)
+    )
+    return not np.mean(np.abs(np.log(fine / coarse)) > 2) > 0.25
+
+
+def _change(point: Rollouts, paths: int) -> Estimate | None:
+    run, facts, (fine, coarse) = point.run, point.run.facts, _fine_and_coarse(point)
     count = max(2, min(paths, _FEWEST_PATHS), min(paths // _SHARE, _MOST_PATHS)) if facts["random"] else 1
     chosen = Paths(count, run.seed, ESTIMATES)
     after, before = (

@@ -82,6 +82,9 @@ def _result(search: Search, heat: Heat | None, multipliers: np.ndarray | None) -
             failures.append(error)
     else:
         raise failures[0]
+    # Paths too rare for the search to have met may cost more than all the rest.
+    if value.stderr > max(search.spread, abs(search.value) / 10) and not (facts["law"] or given):
+        search.converged = False
     charge = heat.charge(point) if heat else Estimate(0.0, 0.0)
     history = np.array(
         [(n, facts["sign"] * float(cost), count) for n, (cost, count) in enumerate(search.history, 1)],

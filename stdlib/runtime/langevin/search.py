@@ -17,6 +17,7 @@ from ..model import Values
 from ..numpy_ops import Tensor
 from ..rollouts import FIRST_FREE_SWEEP, Rollouts
 from ..run import Run
+from ..step_bias import follows_its_equation
 
 Box = tuple[np.ndarray, np.ndarray]
 
@@ -26,6 +27,7 @@ _FEWEST_WITHOUT_NOISE = 3000
 _ITERATION_OVERHEAD = 1e7  # the time spent outside the kernels, as operations
 _MOST_IN_A_HURRY = 1024  # paths of a comparison
 _TOLERANCE = 1e-4
+_WILD = 20  # typical costs from the median
 _RUNAWAY = 1e14  # in the units found at the start
 
 
@@ -39,13 +41,31 @@ class Comparison:
     spread: float  # of the cost between its paths
 
 
+def _typical(costs: np.ndarray) -> float:
+    """The size of a path's cost, whatever a few wild paths do."""
+    low, middle, high = np.quantile(costs, [0.1, 0.5, 0.9])
+    return float(abs(middle) + high - low)
+
+
+def _summary(costs: np.ndarray) -> tuple[float, float]:
+    """The mean and the deviation, with wild paths reined in, or they would set every tolerance and unit."""
+    reach = _WILD * _typical(costs) or math.inf
+    tame = np.clip(costs, np.median(costs) - reach, np.median(costs) + reach)
+    return float(tame.mean()), float(tame.std())
+
+
 def _compared(old: np.ndarray, new: np.ndarray) -> Comparison:
     gains = np.atleast_2d(old - new).mean(axis=0)
     if not np.isfinite(new.std()):
         return Comparison(-math.inf, 0.0, math.inf, math.inf)
     if not np.isfinite(gains.std()):
-        return Comparison(math.inf, 0.0, float(new.mean()), float(new.std()))
-    return Comparison(gains.mean(), gains.std() / math.sqrt(gains.size), float(new.mean()), float(new.std()))
+        return Comparison(math.inf, 0.0, *_summary(new))
+    gain, stderr = gains.mean(), gains.std() / math.sqrt(gains.size)
+    # One path that crashes moves the mean by just one standard error, however much it costs.
+    worse = old if gain > 0 else new
+    if worse.mean() - _summary(worse)[0] > max(abs(gain) / 2, _typical(worse) / 100):
+        stderr = min(stderr, abs(gain) / 4)
+    return Comparison(gain, stderr, *_summary(new))
 
 
 def changed(point: Rollouts, buffers: Values) -> Rollouts:
@@ -125,7 +145,7 @@ class Search:
     def measure(self, count: int = 1024) -> None:
         costs = self.point.cost_samples(self.fresh(count))
         finite = costs[np.isfinite(costs)]
-        self.value, self.spread = (float(finite.mean()), float(finite.std())) if finite.size else (math.inf, math.inf)
+        self.value, self.spread = _summary(finite) if finite.size else (math.inf, math.inf)
         if math.isnan(self.first_value):
             self.first_value = self.value
 
@@ -136,7 +156,13 @@ class Search:
         count = min(count, _MOST_IN_A_HURRY) if self.run.watch.hurried else count
         paths = self.fresh(count + count % 2)
         old = self.point.cost_samples(paths)
-        return [_compared(old, point.cost_samples(paths)) for point in points]
+        return [self._unless_spurious(point, _compared(old, point.cost_samples(paths))) for point in points]
+
+    def _unless_spurious(self, point: Rollouts, found: Comparison) -> Comparison:
+        """Actions so wild that Euler's scheme breaks down may look better than any that the equation allows."""
+        if found.gain > 100 * self.tolerance() and not follows_its_equation(point) and follows_its_equation(self.point):
+            return replace(found, gain=-math.inf, stderr=0.0)
+        return found
 
     def saved(self) -> Search:
         """A copy that later steps leave alone."""
