@@ -90,6 +90,7 @@ def plan(problem: Problem, target: Target) -> Plan:
         "continuous": problem.continuous,
         "random": bool(problem.start_draws or problem.step_draws),
         "summed shocks": model.steered and not model.diagonal,
+        "bounded states": any(state.domain for state in problem.states),
         "coordinates": model.chart.size,
         "fits values": with_values,
         "details": detail_names(model),

@@ -7,6 +7,7 @@ The weights also settle the shares of distant modes, and their total gives the e
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 
@@ -14,15 +15,15 @@ from ctlc.compiler import arrays, graph, indexing
 from ctlc.compiler.arrays import Array, elementwise, matmul, read, scalar
 from ctlc.compiler.derivatives import Gradient
 from ctlc.compiler.graph import ZERO, Axis, Buffer, Level, Node, Part, integer, position
-from ctlc.compiler.operations import add, apply, div, is_finite, mul, neg, real, sub, total, where
+from ctlc.compiler.operations import add, apply, div, mul, neg, real, sub, total, where
 from ctlc.compiler.problem import Draw
 from ctlc.compiler.program import Effect, Kernel, put
 from ctlc.stdlib.relaxed.chain import MOVE, Chain
 from ctlc.stdlib.relaxed.hamiltonian import TEMPERATURE, Hamiltonian
 from ctlc.stdlib.relaxed.notation import after_first, choose, local, scaled, shared
-from ctlc.stdlib.relaxed.statistics import store
+from ctlc.stdlib.relaxed.statistics import Statistic, store
+from ctlc.stdlib.relaxed.weights import PARTICLE, defined, times_weight, weigh_from_table, weight
 
-PARTICLE = integer("particle")
 _STREAMS = 1 << 30  # the first that the spec's own noises cannot have
 _EDGE = 5.0  # a law this many scales from the window's centre may reach beyond the particles
 
@@ -40,6 +41,8 @@ class Cloud:
         self.centre, self.scale = local("cloud centre", size), local("cloud scale", size)
         self.mean, self.deviation = local("cloud mean", size), local("cloud deviation", size)
         self.positions = local("cloud positions", "particles", size)
+        # Only particles that move on alone need their positions kept.
+        self.position = read(self.positions, PARTICLE) if self.joint else self._placed("cloud offsets", "particles")
         self.logs, self.weights = (local(f"cloud {name}", "particles", *self.group) for name in ("logs", "weights"))
         self.top, self.mass = local("greatest log", *self.group), local("cloud mass", *self.group)
         self.damping, self.squares = local("price damping"), local("squared weights")
@@ -47,7 +50,7 @@ class Cloud:
     def at(self, array: Array, where_: Array | None = None) -> Array:
         """An expression in the action, at a position; by default at that of the particle."""
         found = arrays.substitute(array, self.model.chart.actions)
-        return arrays.substitute(found, {self.model.chart.position: where_ or read(self.positions, PARTICLE)})
+        return arrays.substitute(found, {self.model.chart.position: where_ or self.position})
 
     def over(
         self, stores: Sequence[Effect] = (), folds: Sequence[Effect] = (), op: str = "sum", count: str = "particles"
@@ -80,7 +83,7 @@ class Cloud:
         return elementwise(mul, read(self.weights, PARTICLE), read(self.mass).map(lambda mass: div(1, mass)))
 
     def weighted(self, value: Array) -> Array:
-        return elementwise(_times_weight, self.share(), value)
+        return elementwise(times_weight, self.share(), value)
 
     def grouped(self, vector: Array) -> Array:
         return vector if self.group else arrays.reduce("sum", vector)
@@ -115,6 +118,7 @@ class Cloud:
         if model.problem.continuous:
             kernel.do(store(each.mean, self.at(scalar(each.value), window[0]).node) for each in every)
             kernel.do(store(s.beside(role), ZERO) for s in every for role in ("price", "before", "target", "change"))
+        tabulates = model.alike_on_all_paths() is not None
         with kernel.loop(integer("round"), integer("rounds")):
             if model.problem.continuous:
                 self._reprice(integer("round"))
@@ -123,11 +127,26 @@ class Cloud:
             wide = after_first(integer("wide"))
             kernel.do(put(self.mean, choose(wide, window[0], read(self.centre))))
             kernel.do(put(self.deviation, choose(wide, window[1], read(self.scale))))
-            with kernel.loop(integer("look"), integer("looks")):
-                self._weigh()
-            shares = [self.share().at(model.coordinate(each)) if self.group else self.share().node for each in every]
-            values = [self.at(scalar(each.value)).node for each in every]
-            self.over(folds=[store(s.mean, _times_weight(w, v)) for s, w, v in zip(every, shares, values, strict=True)])
+            with kernel.when("searching") if tabulates else contextlib.nullcontext():
+                with kernel.loop(integer("look"), integer("looks")):
+                    self._weigh()
+                self._average()
+            if tabulates:
+                with kernel.when("tabulated"):
+                    weigh_from_table(self)
+        if tabulates:
+            with kernel.when("summarising"):
+                self._summarise(read(self.weights, PARTICLE))
+
+    def _average(self) -> None:
+        every = self.model.statistics.all
+
+        def own(array: Array, statistic: Statistic) -> Node:
+            return array.at(self.model.coordinate(statistic)) if self.group else array.node
+
+        weights = read(self.weights, PARTICLE)
+        self.over(folds=[store(s.mean, times_weight(own(weights, s), self.at(scalar(s.value)).node)) for s in every])
+        self.kernel.do(store(s.mean, mul(s.mean, div(1, own(read(self.mass), s)))) for s in every)
 
     def _reprice(self, round_: Node) -> None:
         """Moves the prices towards the derivatives of H, by a secant step whose length has no unit."""
@@ -223,23 +242,27 @@ class Cloud:
 
     def _weigh(self) -> None:
         """Places the particles about the last mean, weighs them, and finds the next mean and deviation."""
-        kernel, size = self.kernel, self.size
+        kernel = self.kernel
         kernel.do(put(self.centre, read(self.mean)), put(self.scale, read(self.deviation)))
-        self.over(put(self.positions, self._placed("cloud offsets", "particles"), PARTICLE))
+        if self.joint:
+            self.over(put(self.positions, self._placed("cloud offsets", "particles"), PARTICLE))
         volume = shared("cloud volumes", "particles").at(PARTICLE)
-        logs = self.at(self.energy).map(lambda energy: _defined(sub(volume, energy)))
+        logs = self.at(self.energy).map(lambda energy: defined(sub(volume, energy)))
         self.over(put(self.logs, logs, PARTICLE), put(self.top, logs), "greatest")
         if self.joint:
             with kernel.when("annealing"):
                 self._anneal(volume)
                 self.over(folds=put(self.top, read(self.logs, PARTICLE)), op="greatest")
-        weights = elementwise(lambda log, top: apply("exp", sub(log, top)), read(self.logs, PARTICLE), read(self.top))
-        gaps = elementwise(sub, read(self.positions, PARTICLE), read(self.centre))
-        first, second = local("first moment", size), local("second moment", size)
+        weights = elementwise(weight, read(self.logs, PARTICLE), read(self.top))
+        self._summarise(weights, put(self.weights, weights, PARTICLE))
+
+    def _summarise(self, weights: Array, stores: Sequence[Effect] = ()) -> None:
+        gaps = elementwise(sub, self.position, read(self.centre))
+        first, second = local("first moment", self.size), local("second moment", self.size)
         moment = elementwise(mul, weights, gaps)
         folds = put(self.mass, weights) + put(first, moment) + put(second, elementwise(mul, moment, gaps))
         folds += put(self.squares, elementwise(mul, weights, weights)) if self.joint else []
-        self.over(put(self.weights, weights, PARTICLE), folds)
+        self.over(stores, folds)
 
         def deviation(shift: Node, square: Node, scale: Node) -> Node:
             # A peak narrower than the gaps between particles is only known to lie in one of them.
@@ -248,7 +271,7 @@ class Cloud:
             return where(apply("lt", square, mul(_EDGE**2, mul(scale, scale))), inside, mul(4, scale))
 
         shift, square = (elementwise(div, read(each), read(self.mass)) for each in (first, second))
-        kernel.do(
+        self.kernel.do(
             put(self.mean, elementwise(add, read(self.centre), shift)),
             put(self.deviation, elementwise(deviation, shift, square, read(self.scale))),
         )
@@ -265,7 +288,7 @@ class Cloud:
                 excess = sub(graph.load(chain.energy), _half_square(read(chain.normals)))
                 kernel.do(put(log, sub(graph.load(log), mul(sub(tempers.at(add(MOVE, 1)), tempers.at(MOVE)), excess))))
             kernel.do(
-                put(self.positions, read(chain.position), PARTICLE), put(self.logs, _defined(graph.load(log)), PARTICLE)
+                put(self.positions, read(chain.position), PARTICLE), put(self.logs, defined(graph.load(log)), PARTICLE)
             )
 
     def draw(self) -> Array:
@@ -284,7 +307,7 @@ class Cloud:
                 reached = elementwise(
                     lambda rest, share: apply("lt", 0, apply("min", rest, share)), read(left), self.share()
                 )
-                taken = choose(reached, read(self.positions, PARTICLE), read(chain.position))
+                taken = choose(reached, self.position, read(chain.position))
                 kernel.do(put(chain.position, taken), put(left, elementwise(sub, read(left), self.share())))
         with kernel.loop(MOVE, integer("draw moves")):
             chain.move(MOVE, graph.ONE, read(self.deviation if not self.joint else self.scale))
@@ -293,12 +316,3 @@ class Cloud:
 
 def _half_square(vector: Array) -> Node:
     return mul(0.5, arrays.inner(vector, vector))
-
-
-def _defined(log: Node) -> Node:
-    """An action whose cost is undefined gets no weight."""
-    return where(is_finite(log), log, -math.inf)
-
-
-def _times_weight(weight: Node, value: Node) -> Node:
-    return where(apply("eq", weight, 0), 0, mul(weight, value))

@@ -12,7 +12,7 @@ from ctlc.compiler.derivatives import Gradient
 from ctlc.compiler.graph import ZERO, Buffer, Level, Node, walk
 from ctlc.compiler.indexing import sum_over
 from ctlc.compiler.operations import add, mul, sub, total
-from ctlc.compiler.problem import ActionReference, Domain
+from ctlc.compiler.problem import STEP, ActionReference, Domain
 from ctlc.compiler.program import Function
 from ctlc.stdlib.closed_loop import is_costly
 from ctlc.stdlib.policies import split
@@ -66,6 +66,8 @@ def host_functions(model: Hamiltonian, all_controls: list[Buffer]) -> list[Funct
         functions.append(
             function("shock", "What the draws add to the state.", {"value": model.statistics.resolved(model.shock)})
         )
+    if row := model.alike_on_all_paths():
+        functions.append(function("particle table", "The chart's stretch and the statistics.", {"rows": row}))
     for number, law in enumerate(problem.action_references):
         functions.append(_reference_function(model, law, f"reference {number}", function))
     return functions
@@ -159,7 +161,9 @@ def host_facts(model: Hamiltonian) -> dict[str, Any]:
         (control.name, read(control).size, coordinate_count(control, domain), domain.kind if domain else "box")
         for control, domain in model.domains.items()
     ]
+    row = model.alike_on_all_paths()
     return {
+        "particle table": row and {"timed": STEP in walk(row.nodes)},
         "references": references,
         "energy work": _work(model.energy().nodes),
         "free controls": free,

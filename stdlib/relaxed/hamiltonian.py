@@ -87,6 +87,16 @@ class Hamiltonian:
             self._build(coarse=True)
         self.gaussian = degree(self.energy().nodes, [self.chart.position]) <= 2 and not any(self.domains.values())
 
+    def alike_on_all_paths(self) -> Array | None:
+        """For a single action, the chart's stretch and each statistic, if they are functions of the position alone."""
+        every = self.statistics.all
+        if self.chart.size > 1 or self.gaussian or any(each.mean.axes for each in every):
+            return None
+        row = flatten([self.chart.stretch, *(scalar(each.value) for each in every)])
+        row = arrays.substitute(row, self.chart.actions)
+        others = set(graph.buffers_read(row.nodes)) - {self.chart.position}
+        return None if any(buffer.level > Level.FIXED for buffer in others) else row
+
     def _build(self, coarse: bool) -> None:
         problem = self.problem
         self.statistics = Statistics(self.controls, problem.action_averages, coarse)

@@ -11,10 +11,11 @@ from ctlc.compiler.operations import add, apply, clip, mul, neg, real, sign, sub
 from ctlc.compiler.problem import DT, STEP, Draw, Problem
 from ctlc.compiler.program import Kernel, put
 from ctlc.stdlib.policies import split, state_vector
-from ctlc.stdlib.relaxed.cloud import PARTICLE, Cloud
+from ctlc.stdlib.relaxed.cloud import Cloud
 from ctlc.stdlib.relaxed.hamiltonian import TEMPERATURE, Hamiltonian
 from ctlc.stdlib.relaxed.notation import choose, local, scaled
 from ctlc.stdlib.relaxed.statistics import store
+from ctlc.stdlib.relaxed.weights import PARTICLE
 
 _PARTICLE_STREAMS = 1 << 29
 
@@ -129,7 +130,7 @@ def _adjoint(kernel: Kernel, model: Hamiltonian, cloud: Cloud, arrival: _Arrival
         within = local("gradient within the cloud", size)
         # A particle of no weight may lie where the cost is undefined.
         weightless = cloud.share().map(lambda share: apply("eq", share, 0))
-        energy = cloud.at(cloud.energy, choose(weightless, read(cloud.mean), read(cloud.positions, PARTICLE)))
+        energy = cloud.at(cloud.energy, choose(weightless, read(cloud.mean), cloud.position))
         slopes = arrival.slopes(inner(cloud.share(), energy))
         cloud.over(folds=put(within, slopes))
         found = elementwise(add, found, scaled(TEMPERATURE, read(within)))

@@ -1,7 +1,7 @@
 """Launches kernels on all cores.
 
-Paths are cut into chunks whose sizes do not depend on the number of threads. Each chunk has sums of its
-own, and these are added in order, so one seed gives the same bits on any number of threads.
+Where there are sums, paths are cut into chunks whose sizes do not depend on the number of threads. Each chunk has
+its own, and these are added in order, so one seed gives the same bits on any number of threads.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import functools
 import math
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -30,6 +31,8 @@ _SMALLEST_CHUNK = 128
 _MOST_CHUNKS = 64
 _MOST_PARTIAL_SUMS = 1 << 21  # numbers, over all chunks: large models get fewer chunks
 _FEWEST_CHUNKS = 8
+_BRIEF = 1e-5  # seconds: over shorter chunks, threads only fight for the interpreter
+_AMPLE = 5e-5  # seconds: over longer chunks, the cost of a call does not show
 
 
 def kernel(function: Callable[..., None]) -> Any:
@@ -38,11 +41,33 @@ def kernel(function: Callable[..., None]) -> Any:
     return numba.njit(nogil=True, cache=True, _nrt=False, no_cfunc_wrapper=True, error_model="numpy")(function)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CpuKernel:
     run: Callable[..., None]
     memory: Callable[..., tuple[int, int]]
     signature: Signature
+
+
+class _Layout:
+    """What launches of a kernel share if their precision and integers are the same."""
+
+    def __init__(self, kernel: CpuKernel, precision: str, integers: tuple[int, ...]) -> None:
+        sizes, (tiles, vectors) = dict(zip(kernel.signature.integers, integers, strict=True)), kernel.memory(*integers)
+        self.scratch, self.partial = tiles * lane_count(precision), vectors * native_count(precision)
+        self.outputs = {name: sized(shape, sizes) for name, shape in kernel.signature.outputs.items()}
+        self.sums, self.size = dict[str, tuple[slice, tuple[int, ...]]](), 0
+        for name, shape in kernel.signature.sums.items():
+            start, self.size = self.size, self.size + math.prod(sized(shape, sizes))
+            self.sums[name] = slice(start, self.size), sized(shape, sizes)
+        self.pace = math.inf  # seconds a path, as last seen
+
+    def chunk(self, count: int) -> int:
+        most_chunks = min(_MOST_CHUNKS, max(_FEWEST_CHUNKS, _MOST_PARTIAL_SUMS // max(self.size, 1)))
+        ample = 0 if self.sums else int(_AMPLE / self.pace)  # without sums, chunks cannot change the bits
+        return _round_up(max(_SMALLEST_CHUNK, -(-count // most_chunks), ample), _ALIGNMENT)
+
+
+_layout = functools.lru_cache(maxsize=512)(_Layout)
 
 
 @functools.cache
@@ -80,7 +105,8 @@ class Cpu:
         return numpy_ops
 
     def array(self, values: Any, precision: str) -> np.ndarray:
-        return np.require(values, precision, ["C", "W"])
+        array = np.asarray(values, precision, order="C")
+        return array if array.flags.writeable else array.copy()
 
     def to_numpy(self, values: Any) -> np.ndarray:
         return np.asarray(values, dtype=np.float64)
@@ -99,40 +125,45 @@ class Cpu:
     ) -> dict[str, np.ndarray]:
         compiled = self._kernels[kernel]
         signature = compiled.signature
-        stride = _round_up(paths.count, _ALIGNMENT)
-        outputs = {name: np.empty((*sized(s, sizes), stride), precision) for name, s in signature.outputs.items()}
+        integers = tuple([sizes[name] for name in signature.integers])
+        layout, stride = _layout(compiled, precision, integers), _round_up(paths.count, _ALIGNMENT)
+        outputs = {name: np.empty((*shape, stride), precision) for name, shape in layout.outputs.items()}
         arrays = [inputs[name] for name in signature.inputs]
-        arrays += [np.take(inputs[name], np.arange(stride), axis=-1, mode="clip") for name in signature.path_inputs]
-        flat = [array.reshape(-1) for array in (*arrays, *outputs.values())]
-        integers = [sizes[name] for name in signature.integers]
-        shapes = {name: sized(shape, sizes) for name, shape in signature.sums.items()}
-        size = sum(map(math.prod, shapes.values()))
-        most_chunks = min(_MOST_CHUNKS, max(_FEWEST_CHUNKS, _MOST_PARTIAL_SUMS // max(size, 1)))
-        chunk = max(_SMALLEST_CHUNK, _round_up(-(-paths.count // most_chunks), _ALIGNMENT))
-        sums = np.zeros((-(-paths.count // chunk), size), precision)
-        tiles, vectors = compiled.memory(*integers)
-        keys = (stride, paths.first, paths.seed, paths.sweep)
+        arrays += [_padded(inputs[name], stride) for name in signature.path_inputs]
+        flat = [array if array.ndim == 1 else array.reshape(-1) for array in (*arrays, *outputs.values())]
+        chunk = layout.chunk(paths.count)
+        sums = np.zeros((-(-paths.count // chunk), layout.size), precision)
+        keys = (stride, paths.first, paths.seed, paths.sweep, *integers)
 
         def work(queue: Iterator[int]) -> None:
-            scratch = self._workspace.get("scratch", precision, tiles * lane_count(precision))
-            partial = self._workspace.get("partial", precision, vectors * native_count(precision))
+            scratch = self._workspace.get("scratch", precision, layout.scratch)
+            partial = self._workspace.get("partial", precision, layout.partial)
             for n in queue:
-                end = min((n + 1) * chunk, paths.count)
-                compiled.run(*flat, sums[n], scratch, partial, n * chunk, end, *keys, *integers)
+                end, began = min((n + 1) * chunk, paths.count), time.perf_counter()
+                compiled.run(*flat, sums[n], scratch, partial, n * chunk, end, *keys)
+                if not n:
+                    layout.pace = max(time.perf_counter() - began, 1e-7) / min(chunk, stride)
 
         queue = iter(range(len(sums)))
-        threads = min(numba.config.NUMBA_NUM_THREADS, len(sums))
+        threads = min(numba.config.NUMBA_NUM_THREADS, len(sums)) if layout.pace * chunk > _BRIEF else 1
         others = [_pool(os.getpid()).submit(work, queue) for _ in range(threads - 1)]
         work(queue)
         for other in others:
             if not other.cancel():
                 other.result()
-        results = {name: values[..., : paths.count] for name, values in outputs.items()}
-        added, start = sums[0] if len(sums) == 1 else sums.sum(axis=0), 0
-        for name, shape in shapes.items():
-            results[name] = added[start : start + math.prod(shape)].reshape(shape)
-            start += math.prod(shape)
-        return results
+        if stride > paths.count:
+            outputs = {name: values[..., : paths.count] for name, values in outputs.items()}
+        added = sums[0] if len(sums) == 1 else sums.sum(axis=0)
+        return outputs | {name: added[span].reshape(shape) for name, (span, shape) in layout.sums.items()}
+
+
+def _padded(values: np.ndarray, stride: int) -> np.ndarray:
+    """Contiguous rows of `stride` paths, filled up with the last path."""
+    if values.shape[-1] == stride and values.flags.c_contiguous and values.flags.writeable:
+        return values
+    padded, count = np.empty((*values.shape[:-1], stride), values.dtype), min(values.shape[-1], stride)
+    padded[..., :count], padded[..., count:] = values[..., :count], values[..., -1:]
+    return padded
 
 
 def _round_up(count: int, multiple: int) -> int:

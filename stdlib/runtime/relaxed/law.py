@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -44,7 +45,7 @@ class Engine:
     outcomes: Values
     precision: str = "float64"
 
-    @property
+    @functools.cached_property
     def shape(self) -> Shape:
         facts = self.run.facts
         return Shape(facts["coordinates"], facts["separable"], facts["gaussian"])
@@ -56,8 +57,8 @@ class Engine:
         )
         own = {"window centre": step.centre, "window scale": step.effort.reach * step.scale}
         own |= {"first damping": np.array(step.damping), "the temperature": np.array(self.temperature)}
-        sizes |= {"step": time, "features": step.fit.features, "outcomes": len(self.outcomes["outcome weights"])}
-        return buffers | own | step.fit.buffers | self.outcomes, sizes
+        counts = {"step": time, "features": step.fit.features, "outcomes": len(self.outcomes["outcome weights"])}
+        return buffers | own | step.fit.buffers | self.outcomes, sizes | counts
 
     def work(self, step: Step) -> float:
         """Roughly the arithmetic operations of one path in this step."""
@@ -71,12 +72,33 @@ class Engine:
     ) -> dict[str, Tensor]:
         buffers, sizes = self.inputs(time, step, paths.first)
         sizes |= {flag: int(flag in flags) for flag in _FLAGS} | {"draw moves": 1 + draw_moves}
+        if self.run.facts["particle table"]:
+            tabulated = step.effort.wide and step.effort.looks == 1
+            buffers["particle table"] = self._particle_table(time, buffers)
+            sizes |= {"tabulated": int(tabulated), "searching": int(not tabulated)}
+            sizes["summarising"] = int(tabulated and ("detailed" in flags or "drawing" in flags))
         inputs = self.run.upload(buffers, self.precision) | {"arrival point": arrivals}
-        return self.run.launch(
-            "step", self.precision, replace(paths, sweep=paths.sweep + _SWEEPS * (1 + time)), inputs, sizes
-        )
+        own = Paths(paths.count, paths.seed, paths.sweep + _SWEEPS * (1 + time), paths.first)
+        return self.run.launch("step", self.precision, own, inputs, sizes)
 
-    def at(self, time: int, step: Step, points: np.ndarray, *flags: str) -> Values:
+    @functools.cached_property
+    def _tables(self) -> dict[tuple[float, ...], np.ndarray]:
+        return {}
+
+    def _particle_table(self, time: int, buffers: Values) -> np.ndarray:
+        """What a cloud that stays on the window's grid has in common on all paths. Nearby steps share a window."""
+        centre, scale, offsets = (buffers[name] for name in ("window centre", "window scale", "cloud offsets"))
+        key = (centre[0], scale[0], len(offsets), time if self.run.facts["particle table"]["timed"] else 0)
+        if key not in self._tables:
+            given, sizes = {"action position": (centre + scale * offsets).T}, {"step": time, "paths": len(offsets)}
+            rows = np.array(self.run.call("particle table", given, sizes)["rows"].T, order="C")
+            rows[:, 0] += buffers["cloud volumes"]
+            undefined = ~(np.abs(rows) < np.finfo(self.precision).max).all(axis=1)
+            rows[undefined], rows[undefined, 0] = 0, -np.inf
+            self._tables[key] = rows
+        return self._tables[key]
+
+    def at(self, time: int, step: Step, points: np.ndarray, *flags: str) -> _Fetched:
         """The kernel at states on the host, (d, n)."""
         arrivals = self.run.device.array(points, self.precision)
         return self.fetch(self.launch(time, step, arrivals, Paths(points.shape[1], self.run.seed, PILOTS), *flags))
@@ -88,7 +110,7 @@ class Engine:
         paths = Paths(arrivals.shape[-1], self.run.seed, PILOTS)
         return self.run.launch("end", self.precision, paths, {"arrival point": arrivals}, {"step": self.run.steps})
 
-    def fetch(self, outputs: Mapping[str, Tensor]) -> Values:
+    def fetch(self, outputs: Mapping[str, Tensor]) -> _Fetched:
         return _Fetched(self.run, outputs)
 
     def call(self, name: str, time: int, step: Step, found: Values, **given: np.ndarray) -> Values:
@@ -112,6 +134,11 @@ class _Fetched(dict):
     def __missing__(self, name: str) -> np.ndarray:
         return self.setdefault(name, self._device.to_numpy(self._outputs[name]))
 
+    def raw(self, name: str) -> np.ndarray:
+        """An output on the host in any precision, which spares a copy if it is there already."""
+        values = self._outputs[name]
+        return values if isinstance(values, np.ndarray) else self[name]
+
 
 @dataclass
 class Journey:
@@ -126,14 +153,15 @@ class Journey:
 
     def through(
         self, steps: Sequence[Step], kick: Callable[[int, np.ndarray], np.ndarray] | None = None
-    ) -> Iterator[Values]:
+    ) -> Iterator[_Fetched]:
         """Yields each step's outputs before its cost is added."""
         engine, run = self.engine, self.engine.run
         discount, arrivals = float(run.call("settings")["discount"]), engine.start(self.paths)
         flags = ("forward",) if run.facts["continuous"] else ("forward", "drawing")
+        found = {"next state": arrivals}
         for time, step in enumerate(steps):
             if kick:
-                arrivals = run.device.array(kick(time, run.device.to_numpy(arrivals)), engine.precision)
+                arrivals = run.device.array(kick(time, engine.fetch(found).raw("next state")), engine.precision)
             found = engine.launch(time, step, arrivals, self.paths, *flags)
             yield engine.fetch(found)
             weight, arrivals = discount**time * run.dt, found["next state"]

@@ -54,7 +54,7 @@ def fit(
 
     Unless a quadratic fits, the states with a knee above 0 are measured on a logarithmic scale.
     """
-    few, count = points[:, :_DESIGN_SAMPLES], points.shape[1]
+    few, count = points[:, :_DESIGN_SAMPLES].astype(float), points.shape[1]
     if knees.any():
         z = (few - few.mean(axis=1, keepdims=True)) / (unit := few.std(axis=1, keepdims=True) + 1e-300)
         slopes = adjoints[:, :_DESIGN_SAMPLES] * unit
@@ -65,13 +65,15 @@ def fit(
             np.where(bent, np.arcsinh(few / knees[:, None]), few),
             adjoints * np.where(bent, np.hypot(points, knees[:, None]), 1),
         )
-    centre, scale = few.mean(axis=1), few.std(axis=1)
-    scale = np.where(scale > 0, scale, 1)
-    z, slopes = (few - centre[:, None]) / scale[:, None], adjoints[:, :_DESIGN_SAMPLES] * scale[:, None]
+    centre = few.sum(axis=1) / few.shape[1]
+    gaps = few - centre[:, None]
+    scale = np.sqrt((gaps * gaps).sum(axis=1) / few.shape[1])
+    scale[~(scale > 0)] = 1
+    z, slopes = gaps / scale[:, None], adjoints[:, :_DESIGN_SAMPLES] * scale[:, None]
     buffers = {} if run.facts["basis"] else _design(z, slopes, count)
     buffers |= {"value centre": centre, "value inverse scale": 1 / scale, "value scale": scale, "value knee": knees}
     features = len(buffers.get("value offsets", ()))
-    samples = {"landing point": points, "adjoint sample": adjoints, "value sample": values - values.mean()}
+    samples = {"landing point": points, "adjoint sample": adjoints, "value sample": values - values.sum() / count}
     inputs = run.upload(buffers | samples, precision)
     sums = run.launch("moments", precision, Paths(count, run.seed, 0), inputs, {"features": features})
     means = {name.removesuffix(" sum"): run.device.to_numpy(each) / count for name, each in sums.items()}
@@ -116,6 +118,14 @@ def _bends(z: np.ndarray, slopes: np.ndarray) -> np.ndarray:
     return np.nan_to_num(np.einsum("in,jn->ij", slopes, slopes) - cross.T @ np.linalg.solve(own, cross)) / z.shape[1]
 
 
+@functools.lru_cache(maxsize=64)
+def _knot_rule(each: int, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Ranks among the samples, a matrix from those samples to the knots, and one from the knots to their gaps."""
+    shares, unit = np.linspace(0.01, 0.99, each) if each >= 6 else (np.arange(each) + 0.5) / each, np.eye(each)
+    blend = (unit + np.linspace(unit[0], unit[-1], each, axis=1)) / 2
+    return (shares * count).astype(int), blend, np.gradient(unit, axis=1)
+
+
 def _design(z: np.ndarray, slopes: np.ndarray, count: int) -> Values:
     """Kinks along each direction: half evenly over the samples' range, and half where the samples are dense."""
     directions, each = _directions(len(z))
@@ -124,12 +134,9 @@ def _design(z: np.ndarray, slopes: np.ndarray, count: int) -> Values:
     each = min(each, count * len(z) // (8 * len(directions)))
     if each < 2:
         return {"value directions": directions[:0], "value offsets": np.zeros(0)}
-    ordered, shares = np.sort(directions @ z, axis=1), np.linspace(0.01, 0.99, each)
-    if each < 6:
-        shares = (np.arange(each) + 0.5) / each
-    dense = ordered[:, (shares * z.shape[1]).astype(int)]
-    knots = (dense + np.linspace(dense[:, 0], dense[:, -1], each, axis=1)) / 2
-    sharpness = 1 / (_WIDTH * np.gradient(knots, axis=1).clip(1e-3))
+    ranks, blend, spacing = _knot_rule(each, z.shape[1])
+    knots = np.sort(directions @ z, axis=1)[:, ranks] @ blend
+    sharpness = 1 / (_WIDTH * np.maximum(knots @ spacing, 1e-3))
     rows = (sharpness[..., None] * directions[:, None]).reshape(-1, len(z))
     return {"value directions": rows, "value offsets": -(sharpness * knots).ravel()}
 
@@ -165,23 +172,26 @@ def _quadratics(size: int) -> np.ndarray:
     for n, (a, b) in enumerate(pairs):
         slopes[n, a, b] += 1
         slopes[n, b, a] += 1
-    return slopes[:, 1:]
+    return slopes[:, 1:].copy()
 
 
 def _with_values(means: Values, directions: np.ndarray, enough: float, count: int, rounding: float) -> _Solution:
     """The values are fitted as well. Gradients alone misplace a ridge of the cost to go, where two strategies tie."""
     size, weight = len(means["z"]), _VALUE_LENGTH**-2
     slopes, lifted = _quadratics(size), means["pp"][: 1 + size, : 1 + size]
-    own = np.einsum("fia,ab,gib->fg", slopes, lifted, slopes) + weight * means["pp"]
-    with_kinks = np.einsum("ji,fia,ja->jf", directions, slopes, np.column_stack([means["g"], means["gz"]]))
-    with_target = np.einsum("fia,ia", slopes, np.column_stack([means["y"], means["yz"]])) + weight * means["pv"]
+    flat = slopes.reshape(len(slopes), -1)
+    own = (slopes @ lifted).reshape(flat.shape) @ flat.T + weight * means["pp"]
+    moments = np.concatenate([means["g"][:, None], means["gz"]], axis=1)
+    with_kinks = (directions[:, :, None] * moments[:, None]).reshape(len(directions), flat.shape[1]) @ flat.T
+    with_target = flat @ np.concatenate([means["y"][:, None], means["yz"]], axis=1).ravel() + weight * means["pv"]
     gram = means["gg"] * (directions @ directions.T) + weight * means["kk"]
     with_kinks, kinks_target = with_kinks + weight * means["kp"], means["gy"] + weight * means["kv"]
 
     def solved(free: int, fixed: np.ndarray) -> _Solution:
         """The fit of the kinks and the first `free` monomials, beside a given combination of monomials."""
-        unit = np.sqrt(np.diag(own)[:free].clip(1e-300))
-        scaled = own[:free, :free] / np.outer(unit, unit) + 100 * rounding * np.eye(free)
+        unit = np.sqrt(np.maximum(own.diagonal()[:free], 1e-300))
+        scaled = own[:free, :free] / unit / unit[:, None]
+        scaled.flat[:: free + 1] += 100 * rounding
         whiten = np.linalg.inv(np.linalg.cholesky(scaled)) / unit
         taken, explained = with_kinks[:, :free] @ whiten.T, whiten @ (with_target - own @ fixed)[:free]
         squares = means["squares"] + weight * means["vv"] - fixed @ (2 * with_target - own @ fixed)
@@ -189,8 +199,9 @@ def _with_values(means: Values, directions: np.ndarray, enough: float, count: in
         if len(directions) and rest > enough:
             cross = kinks_target - with_kinks @ fixed - taken @ explained
             weights = _select(gram, taken, cross, rest, enough, count * size, rounding)
-        found = fixed + np.pad(whiten.T @ (explained - weights @ taken), (0, len(own) - free))
-        gradient = np.einsum("f,fia->ia", found, slopes)
+        found = fixed.copy()
+        found[:free] += (explained - weights @ taken) @ whiten
+        gradient = (found @ flat).reshape(size, -1)
         return gradient[:, 0], gradient[:, 1:], weights
 
     _, curvature, weights = solution = solved(len(own), np.zeros(len(own)))
@@ -213,25 +224,26 @@ def _select(
     thread, so its answer does not depend on their number.
     """
     size, width = taken.shape
-    gram = gram + np.diag(np.diag(gram) * max(_RIDGE, 300 * rounding))
+    own = gram.diagonal() * (1 + max(_RIDGE, 300 * rounding))
     factor = np.concatenate([taken.T, np.zeros((size, size))])
-    left, cross = np.diag(gram) - np.square(taken).sum(axis=1), cross.copy()
-    least, chosen, along, rests = 1e-10 * np.diag(gram), list[int](), list[float](), [rest]
-    scores = [math.log(rest)]
-    while len(chosen) < min(size, np.argmin(scores) + _PATIENCE) and rests[-1] > enough:
-        gains = np.where(left > least, np.square(cross) / left, 0)
+    left, cross, least = own - (taken * taken).sum(axis=1), cross.copy(), 1e-10 * own
+    chosen, along, best, lowest = list[int](), list[float](), 0, math.log(rest)
+    while len(chosen) < min(size, best + _PATIENCE) and rest > enough:
+        left[left <= least] = math.inf  # a feature that the chosen ones span gains nothing
+        gains = cross * cross / left
         if not gains[pivot := int(gains.argmax())] > 0:
             break
         row, length = width + len(chosen), math.sqrt(left[pivot])
-        factor[row] = column = (gram[pivot] - np.einsum("k,kj", factor[:row, pivot], factor[:row])) / length
+        column = np.divide(gram[pivot] - np.einsum("k,kj", factor[:row, pivot], factor[:row]), length, factor[row])
+        column[pivot], left[pivot] = length, math.inf
         chosen.append(pivot)
-        along.append(cross[pivot] / length)
+        along.append(float(cross[pivot]) / length)
         cross -= along[-1] * column
-        left -= np.square(column)
-        left[pivot] = 0
-        rests.append(max(rests[-1] - along[-1] ** 2, enough))
-        scores.append(math.log(rests[-1]) + _PENALTY * len(chosen) / count)
-    best, weights = int(np.argmin(scores)), np.zeros(size)
+        left -= column * column
+        rest = max(rest - along[-1] * along[-1], enough)
+        if (score := math.log(rest) + _PENALTY * len(chosen) / count) < lowest:
+            best, lowest = len(chosen), score
+    weights = np.zeros(size)
     for n in reversed(range(best)):
-        weights[chosen[n]] = (along[n] - factor[width + n] @ weights) / factor[width + n, chosen[n]]
+        weights[chosen[n]] = (along[n] - factor[width + n].dot(weights)) / factor[width + n, chosen[n]]
     return weights

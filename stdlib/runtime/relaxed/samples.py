@@ -42,6 +42,7 @@ class Scatter:
         self._last_sound = int(np.flatnonzero(np.isfinite(few).all(axis=1).mean(axis=-1) > 0.1).max(initial=0))
         few = few[: self._last_sound + 1]
         self.knees = _knees(run, few, samples.shocks[: len(few), :, CALM][..., :_FEW])
+        self._warped = bool(self.knees.any())
         ordered = np.sort(np.where(np.isfinite(few), self._scaled(few), np.nan), axis=-1)
         counts = np.isfinite(ordered).sum(axis=-1, keepdims=True)
         ranks = (np.array([0, 0.16, 0.5, 0.84, 1]) * (counts - 1)).astype(int)
@@ -56,24 +57,30 @@ class Scatter:
         self._floor = np.where((least > 0) & plain, least / 2, -np.inf)
         self._ceiling = np.where((most < 0) & plain, most / 2, np.inf)
         self._pool = np.zeros(0)
+        self._bounded = run.facts["bounded states"] or np.isfinite([self._floor, self._ceiling]).any()
+        # In the samples' own precision, so that arrays over all paths stay in it.
+        self._units = np.maximum(self._spreads, self._typical).astype(samples.landings.dtype)
+        self._middles, self._typical = (each.astype(self._units.dtype) for each in (self._middles, self._typical))
 
     def _fresh(self, shape: tuple[int, ...]) -> np.ndarray:
         """Normal numbers from a random place in a pool, which costs far less than drawing them."""
         size = math.prod(shape)
         if len(self._pool) < 2 * size:
-            self._pool = self._rng.standard_normal(2 * size + 4096)
+            self._pool = self._rng.standard_normal(2 * size + 4096).astype(self._units.dtype)
         start = self._rng.integers(len(self._pool) - size)
         return self._pool[start : start + size].reshape(shape)
 
     def _scaled(self, points: np.ndarray) -> np.ndarray:
-        return np.where(self.knees[:, None] > 0, np.log(points), points) if self.knees.any() else points
+        return np.where(self.knees[:, None] > 0, np.log(points), points) if self._warped else points
 
     def _moved(self, time: int, points: np.ndarray, moves: np.ndarray) -> np.ndarray:
         moved = (
             np.where(self.knees[:, None] > 0, points * np.exp(moves), points + moves)
-            if self.knees.any()
+            if self._warped
             else points + moves
         )
+        if not self._bounded:
+            return moved
         bounds = self._run.call("state bounds", {}, {"step": time, "paths": 1})
         low, high = np.maximum(bounds["low"], self._floor), np.minimum(bounds["high"], self._ceiling)
         if np.isfinite(low).any() or np.isfinite(high).any():
@@ -84,7 +91,7 @@ class Scatter:
     def kicked(self, time: int, arrivals: np.ndarray) -> np.ndarray:
         """Most kicks are small, because the fit matters most close to the paths."""
         kicked, odd = arrivals.copy(), arrivals[:, 1::2]
-        lengths = _lengths(odd.shape[1]) / (self._run.steps**0.5 if time else 1)
+        lengths = _lengths(odd.shape[1], self._run.steps if time else 1, self._units.dtype)
         kicked[:, 1::2] = self._moved(time, odd, self._typical * lengths * self._fresh(odd.shape))
         return kicked
 
@@ -92,7 +99,7 @@ class Scatter:
         """Points, and the two shocks at each. Paths that have blown up or strayed far are left out."""
         row = min(time, self._last_sound)
         landings, shocks, mirrored = (each[row] for each in vars(self._samples).values())
-        unit = np.maximum(self._spreads[row], self._typical)
+        unit = self._units[row]
         points = self._moved(
             time + 1, landings, 0.03 * unit * self._fresh(landings.shape)
         )  # so that none are collinear
@@ -101,8 +108,8 @@ class Scatter:
 
 
 @functools.lru_cache(maxsize=4)
-def _lengths(count: int) -> np.ndarray:
-    return 1.5 * np.exp(-2 * (np.arange(count) * 0.618034 % 1))
+def _lengths(count: int, steps: int, precision: np.dtype) -> np.ndarray:
+    return (1.5 * np.exp(-2 * (np.arange(count) * 0.618034 % 1)) / steps**0.5).astype(precision)
 
 
 def _knees(run: Run, landings: np.ndarray, shocks: np.ndarray) -> np.ndarray:

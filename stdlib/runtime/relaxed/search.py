@@ -60,6 +60,7 @@ class Search:
         self._last = self.best = Trial(tuner.engine, steps, samples, journey.steadied(CALM))
         self.history: list[tuple[float, int]] = []  # each iteration's objective and paths
         self._resumed = False
+        self._spare: Samples | None = None
 
     @property
     def begun(self) -> bool:
@@ -101,7 +102,7 @@ class Search:
             stalled = 0 if not begun or trial.mean < best.mean - slack else stalled + 1
             if trial.mean <= best.mean + slack:
                 converged = begun and trial.sound and abs(trial.mean - before.mean) <= trial.slack(before)
-                self.best, samples = trial, trial.samples
+                self.best, self._spare, samples = trial, samples, trial.samples
             else:  # the new laws left the states that they were fitted on, so the next are fitted on both
                 converged, samples = False, samples.mixed(trial.samples)
             if planned is None and (converged or stalled >= _PATIENCE):
@@ -116,7 +117,8 @@ class Search:
     def _trial(self, engine: Engine, steps: list[Step], sizing: Samples) -> Trial:
         if not self.begun and "paths" not in self._run.options:
             self._paths = int(np.clip(_SWEEP_BUDGET / sum(map(engine.work, steps)) // 256 * 256, 512, 4096))
-        samples, journey = forward(engine, steps, self._paths, sizing)
+        spare, self._spare = self._spare, None
+        samples, journey = forward(engine, steps, self._paths, sizing, spare)
         return Trial(engine, steps, samples, journey.steadied(CALM) + (journey.entropy[CALM] if self._entropy else 0))
 
     def _require_finite_paths(self) -> None:

@@ -20,16 +20,22 @@ _SURVEY_GAP = 4  # steps
 _CHECKS = 6  # times in a sweep at which the effort is tested
 
 
-def forward(engine: Engine, steps: Sequence[Step], count: int, before: Samples | None) -> tuple[Samples, Journey]:
-    """Every iteration meets the same noise, so that their objectives can be compared. `before` sizes the kicks."""
+def forward(
+    engine: Engine, steps: Sequence[Step], count: int, before: Samples | None, spare: Samples | None = None
+) -> tuple[Samples, Journey]:
+    """Every iteration meets the same noise, so that their objectives can be compared. `before` sizes the kicks.
+
+    `spare` may be overwritten, which is much quicker than touching fresh memory.
+    """
     run = engine.run
     journey = Journey(engine, Paths(count, run.seed, TRAINING))
     size = sum(math.prod(shape) for _, shape, _ in run.facts["states"])
-    samples = Samples(*np.empty((3, len(steps), size, count), engine.precision))
+    shape = (len(steps), size, count)
+    samples = spare if spare and spare.landings.shape == shape else Samples(*np.empty((3, *shape), engine.precision))
     for time, found in enumerate(journey.through(steps, Scatter(run, before).kicked if before else None)):
-        samples.landings[time] = landings = found["landing point"]
-        np.subtract(found["next state"], landings, out=samples.shocks[time])
-        np.subtract(found["mirrored next"], landings, out=samples.mirrored[time])
+        samples.landings[time] = landings = found.raw("landing point")
+        np.subtract(found.raw("next state"), landings, out=samples.shocks[time])
+        np.subtract(found.raw("mirrored next"), landings, out=samples.mirrored[time])
     return samples, journey
 
 
@@ -59,15 +65,15 @@ def _renew(tuner: Tuner, samples: Samples, last: Step, steps: list[Step]) -> Non
         points, shocks, mirrored = scatter.at(time)
         values, adjoints = _targets(engine, time + 1, steps[-1] if steps else None, points, shocks, mirrored)
         sound = np.isfinite(adjoints).all(axis=0) & np.isfinite(values)
-        if not sound.mean() > 0.2:
-            raise _undefined(engine, time + 1)
         if not sound.all():
+            if not sound.mean() > 0.2:
+                raise _undefined(engine, time + 1)
             points, adjoints, values = points[:, sound], adjoints[:, sound], values[sound]
         step = replace(
             steps[-1] if steps else last,
             fit=fit(run, points, adjoints, values, scatter.knees, engine.precision),
         )
-        if not all(np.isfinite(each).all() for each in step.fit.buffers.values()):
+        if not np.isfinite(np.concatenate([*step.fit.buffers.values()], axis=None)).all():
             raise _undefined(engine, time + 1)
         pilots = scatter.at(time - 1)[0] if time and len(steps) in checks else points
         pilots = pilots if pilots.size else points
@@ -87,25 +93,36 @@ def _targets(
     run, count, paired = engine.run, points.shape[1], bool(shocks.any())
     if not count:
         raise _undefined(engine, time)
-    arrivals = np.concatenate([points + shocks, points + mirrored], axis=1) if paired else points
+    arrivals = np.empty((len(points), 2 * count), points.dtype) if paired else points
+    if paired:
+        np.add(points, shocks, out=arrivals[:, :count])
+        np.add(points, mirrored, out=arrivals[:, count:])
     if step:
         found = engine.at(time, step, arrivals, "backward")
-        values = run.dt * found["least hamiltonian"]
+        values, unit = found.raw("least hamiltonian"), run.dt
     else:
         found = engine.fetch(engine.end(run.device.array(arrivals, engine.precision)))
-        values = found["path cost"]
-    adjoints = found["state gradient"]
+        values, unit = found.raw("path cost"), 1.0
+    adjoints = found.raw("state gradient")
     if not paired:
-        return values, adjoints
-    values, first, second = (values[:count] + values[count:]) / 2, adjoints[:, :count], adjoints[:, count:]
+        return unit * values, adjoints
+    values, first, second = (values[:count] + values[count:]) * (unit / 2), adjoints[:, :count], adjoints[:, count:]
     if run.facts["fits values"]:  # what the shocks add through the mean Hessian is noise about a constant
-        gaps, changes = (shocks - mirrored)[:, :_SPREAD_SAMPLES], (first - second)[:, :_SPREAD_SAMPLES]
-        unit = np.abs(gaps).max(axis=1, keepdims=True) + 1e-300
-        hessian = np.linalg.lstsq((gaps / unit).T, np.nan_to_num(changes, posinf=0, neginf=0).T, 1e-8)[0] / unit
-        values = (
-            values - sum((np.einsum("ij,jn->in", hessian, each) * each).sum(axis=0) for each in (shocks, mirrored)) / 4
-        )
-    return values, (first + second) / 2
+        few = np.s_[:, :_SPREAD_SAMPLES]
+        quarter = (_slopes(shocks[few] - mirrored[few], first[few] - second[few]) / 4).astype(shocks.dtype)
+        for each in (shocks, mirrored):
+            values -= np.einsum("in,in->n", np.einsum("ij,jn->in", quarter, each), each)
+    return values, (first + second) * 0.5
+
+
+def _slopes(causes: np.ndarray, effects: np.ndarray) -> np.ndarray:
+    """The matrix that best maps columns of causes to those of effects. The causes need not span the space."""
+    both = np.concatenate([causes, effects], dtype=float)
+    both[~np.isfinite(both)] = 0
+    size = len(causes)
+    sums = both[:size] @ both.T
+    sums.flat[:: 2 * size + 1] += 1e-12 * sums.diagonal() + 1e-200
+    return np.linalg.solve(sums[:, :size], sums[:, size:])
 
 
 def _undefined(engine: Engine, time: int) -> SolveError:

@@ -104,6 +104,11 @@ class Shape:
 
     def inputs(self, effort: Effort, factor: np.ndarray, variant: int, step: float) -> tuple[Values, dict[str, int]]:
         """The buffers and the integers that give a cloud this effort, and the correlation `factor` factor'."""
+        if self.together == 1:
+            return _uncorrelated_inputs(self, effort, variant, step)
+        return self._inputs(effort, factor, variant, step)
+
+    def _inputs(self, effort: Effort, factor: np.ndarray, variant: int, step: float) -> tuple[Values, dict[str, int]]:
         table, probes = self.table(effort, variant), normal_table(self.probes, self.together, variant).normals
         if self.together == 1:
             offsets, probes = (np.repeat(each, self.size, axis=1) for each in (table.normals, probes))
@@ -130,3 +135,8 @@ class Shape:
         sizes |= {"rounds": effort.rounds, "flows": effort.flows, "looks": effort.looks, "wide": int(effort.wide)}
         sizes |= {"moves": effort.moves + 1, "annealing": int(effort.moves > 0)}
         return buffers | {name: np.array(value) for name, value in scalars.items()}, sizes
+
+
+@functools.lru_cache(maxsize=256)
+def _uncorrelated_inputs(shape: Shape, effort: Effort, variant: int, step: float) -> tuple[Values, dict[str, int]]:
+    return shape._inputs(effort, np.eye(1), variant, step)

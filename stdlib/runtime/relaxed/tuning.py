@@ -136,12 +136,10 @@ class Tuner:
 
     def _tolerance(self, found: Values) -> float:
         costs = found["mean cost"][np.isfinite(found["mean cost"])]
-        spread = np.subtract(*np.quantile(costs, [0.8, 0.2])) if costs.size else 0.0
-        rounding = (
-            100
-            * np.finfo(self.engine.precision).eps
-            * np.median(np.nan_to_num(np.abs(found["least hamiltonian"]), posinf=0))
-        )
+        spread = _range(costs, 0.2) if costs.size else 0.0
+        levels = np.abs(found["least hamiltonian"])
+        levels = np.sort(np.where(np.isfinite(levels), levels, 0))
+        rounding = 100 * np.finfo(self.engine.precision).eps * levels[len(levels) // 2]
         return float(1e-3 * self.engine.temperature * self.engine.shape.size + 3e-4 * spread + rounding)
 
     def _change(self, base: Values, other: Values, kind: str) -> float | None:
@@ -154,7 +152,7 @@ class Tuner:
             return None
         gaps = np.nan_to_num(levels[0] - levels[1], nan=np.inf)[sound]
         moves = (base["mean action"] - other["mean action"])[:, sound]
-        spread = np.subtract(*np.quantile(other["mean action"][:, sound], [0.84, 0.16], axis=1))[:, None] / 2
+        spread = _range(other["mean action"][:, sound], 0.16)[:, None] / 2
         widths = (np.abs(base["last mean"] - other["last mean"]) / other["last deviation"])[:, sound]
         # An action is settled if it moves little beside the law's own width, or beside its range over the states.
         shifts = np.fmin(
@@ -232,6 +230,12 @@ def unbounded(run: Run, when: str, fit: Fit) -> SolveError:
     hint = "check the signs, or bound the controls"
     hint += "; if nothing is unbounded, the fit of the value has failed, so try langevin" if fit.features else ""
     return SolveError(located(run.facts["costs"][0], message, hint))
+
+
+def _range(values: np.ndarray, tail: float) -> np.ndarray:
+    """The width of each row without this share at either end."""
+    ordered, cut = np.sort(values), round(tail * (values.shape[-1] - 1))
+    return ordered[..., -1 - cut] - ordered[..., cut]
 
 
 def _trimmed(values: np.ndarray) -> float:
