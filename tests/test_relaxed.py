@@ -58,6 +58,22 @@ def test_a_regulator_has_the_law_and_the_adjoint_of_riccati(backend):
     assert r.q(0.3, [2.0], states) == pytest.approx(states[:, 0] ** 2 + y * states[:, 0], abs=1e-6)
 
 
+def test_step_bias_is_that_of_the_same_law_on_half_steps():
+    r = compiled(SCALAR + "\ndiscount rate 0.5\ncost running = 3 * t").solve("relaxed", eval_paths=1 << 15)
+    gains = [r.policy(n / 10, [1.0])[0] for n in range(10)]
+
+    def value(parts):
+        square, cost, dt = 1.0, 0.0, 0.1 / parts
+        for n in range(10 * parts):
+            gain = gains[n // parts]
+            cost += np.exp(-0.5 * n * dt) * dt * (gain**2 * square + 0.2 + 3 * n * dt)
+            square = (1 + gain * dt) ** 2 * square + dt
+        return cost + np.exp(-0.5) * square
+
+    assert close(r.value, value(1))
+    assert close(r.step_bias, value(2) - value(1), 0.01) and r.step_bias.stderr < 0.1 * abs(r.step_bias.mean)
+
+
 def test_no_action_sees_the_future():
     r = compiled(SCALAR).solve("relaxed", params={"tau": 0.01, "price": 0.01})
     paths = r.simulate(20000)
@@ -214,10 +230,11 @@ def test_options_are_obeyed_and_a_seed_repeats():
         (SCALAR, {"price": -1}, "unbounded below"),
         (SCALAR, {"final": -4}, "unbounded below"),
         (GEARS, {"quartic": -1e-4}, "unbounded below"),
+        (GEARS.replace("terminal = x^2", "terminal = sqrt(1 + x^2)"), {"quartic": -1}, "the cost is unbounded below:"),
         (SCALAR + "\nreference u ~ gibbs(u)", {}, "line 14.*cannot be normalised"),
         (SCALAR + "\ncost terminal = 1 if x > 0 else 0", {}, "line 14.*jumps"),
     ],
-    ids=["concave", "Riccati blows up", "far away", "reference", "jump"],
+    ids=["concave", "Riccati blows up", "far away", "beside a curved value", "reference", "jump"],
 )
 def test_problems_without_an_answer_name_the_cause(source, params, message):
     with pytest.raises(ctlc.SolveError, match=message):

@@ -153,7 +153,7 @@ class Cloud:
         model, every = self.model, self.model.statistics.all
         if model.steered:
             landing = local("held landing", model.value.size)
-            self.kernel.do(put(landing, model.landing))
+            self.kernel.do(put(landing, model.ahead))
             model.value.for_each_axis(
                 self.kernel, lambda row, unit: put(model.hessian, model.value.curvature(read(landing), unit), row)
             )

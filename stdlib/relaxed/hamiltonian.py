@@ -11,7 +11,7 @@ from dataclasses import replace
 from ctlc.compiler import arrays, graph, indexing
 from ctlc.compiler.arrays import Array, elementwise, flatten, inner, read, scalar
 from ctlc.compiler.derivatives import Gradient
-from ctlc.compiler.graph import ONE, REDUCTIONS, ZERO, Axis, Buffer, Level, Node, Part, position, walk
+from ctlc.compiler.graph import ONE, REDUCTIONS, ZERO, Axis, Buffer, Level, Node, Part, integer, position, walk
 from ctlc.compiler.operations import add, apply, div, mul, real, sub, total, where
 from ctlc.compiler.problem import DT, Problem
 from ctlc.stdlib.degrees import degree, meet, without_roots
@@ -22,6 +22,7 @@ from ctlc.stdlib.relaxed.statistics import Statistic, Statistics
 from ctlc.stdlib.relaxed.value import Value
 
 TEMPERATURE = shared("the temperature").node
+HALVED = real(integer("halved"))  # 1 where steps are half as long as those that the law was found for
 OUTCOME = Axis("outcome", "outcomes")
 
 
@@ -147,10 +148,17 @@ class Hamiltonian:
         self.shock = flatten(shocks)
         choices = [*self.controls, *(each.buffer for each in self.problem.action_averages)]
         self.steered = bool(graph.dependents(self.shock.nodes, choices))
-        future, self.spreading = mul(self.worth, self.value.at(self.landing)), ZERO
+        # The law looks a whole step ahead, even where paths take half steps.
+        discount = mul(self.problem.discount, where(apply("lt", 0, HALVED), self.problem.discount, ONE))
+        whole = mul(add(1, HALVED), graph.load(DT))
+        self.ahead = flatten(
+            averaged(elementwise(add, read(state.buffer), scaled(whole, state.motion.drift)) if state.motion else each)
+            for state, each in zip(self.problem.states, landings, strict=True)
+        )
+        future, self.spreading = mul(div(discount, whole), self.value.at(self.ahead)), ZERO
         if self.steered:
             self.diagonal = self._is_diagonal(shocks)
-            self.spreading = mul(mul(0.5, self.problem.discount), self._trace(shocks))
+            self.spreading = mul(mul(0.5, discount), self._trace(shocks))
         return add(future, self.spreading)
 
     def _is_diagonal(self, shocks: list[Array]) -> bool:

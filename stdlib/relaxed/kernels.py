@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, elementwise, flatten, inner, read, scalar
 from ctlc.compiler.checker.usage import at_step
@@ -10,14 +12,15 @@ from ctlc.compiler.graph import ZERO, Buffer, Node, integer
 from ctlc.compiler.operations import add, apply, clip, mul, neg, real, sign, sub, total
 from ctlc.compiler.problem import DT, STEP, Draw, Problem
 from ctlc.compiler.program import Kernel, put
+from ctlc.stdlib.halving import can_halve
 from ctlc.stdlib.policies import split, state_vector
 from ctlc.stdlib.relaxed.cloud import Cloud
 from ctlc.stdlib.relaxed.hamiltonian import TEMPERATURE, Hamiltonian
-from ctlc.stdlib.relaxed.notation import choose, local, scaled
+from ctlc.stdlib.relaxed.notation import choose, local, scaled, shared
 from ctlc.stdlib.relaxed.statistics import store
 from ctlc.stdlib.relaxed.weights import PARTICLE
 
-_PARTICLE_STREAMS = 1 << 29
+_PARTICLE_STREAMS, _SECOND_STREAMS = 1 << 29, 1 << 28
 
 
 def _give(kernel: Kernel, results: dict[str, Array | Node]) -> None:
@@ -87,11 +90,10 @@ def step_kernel(model: Hamiltonian) -> Kernel:
         drawn = cloud.draw()
         _give(kernel, {"drawn action": cloud.at(model.actions, drawn)})
     with kernel.when("forward"):
-        for stream, draw in enumerate(problem.step_draws, len(problem.start_draws)):
-            kernel.sample(draw, stream)
         if problem.continuous:
             _averaged_move(kernel, model, cloud)
         else:
+            _noise(kernel, problem, len(problem.start_draws))
             _drawn_move(kernel, model, cloud, drawn)
     return kernel
 
@@ -151,21 +153,37 @@ def _luck(model: Hamiltonian, following: Array, mirrored: Array) -> Node:
     return mul(mul(0.5, model.worth), sub(model.value.at(following), model.value.at(mirrored)))
 
 
+def _noise(kernel: Kernel, problem: Problem, first: int, particle: Node | None = None) -> dict[Buffer, Array]:
+    """Draws a step's noises. With the flag "paired", each is a blend of those of the step's two halves."""
+    found = {}
+    for stream, draw in enumerate(problem.step_draws, first):
+        own = replace(draw.buffer, name=f"{draw.buffer.name} of a particle") if particle else draw.buffer
+        kernel.sample(Draw(own, draw.law), stream, particle)
+        found[draw.buffer] = read(own)
+        if can_halve(problem):
+            second, blend = (replace(own, name=f"{own.name} {role}") for role in ("second", "blend"))
+            shares = shared("noise shares", 2)
+            kernel.do(put(blend, read(own)))
+            with kernel.when("paired"):
+                kernel.sample(Draw(second, draw.law), _SECOND_STREAMS + stream, particle)
+                parts = scaled(shares.at(0), read(blend)), scaled(shares.at(1), read(second))
+                kernel.do(put(blend, elementwise(add, *parts)))
+            found[draw.buffer] = read(blend)
+    return found
+
+
 def _averaged_move(kernel: Kernel, model: Hamiltonian, cloud: Cloud) -> None:
-    shock = model.statistics.resolved(model.shock)
+    shock, noise = model.statistics.resolved(model.shock), _noise(kernel, model.problem, len(model.problem.start_draws))
     if model.steered and not model.diagonal:
         # Each particle brings a Brownian motion of its own, so their sum has the averaged covariance.
         summed = local("summed shock", model.value.size)
-        own = {buffer: Buffer(f"{buffer.name} of a particle", buffer.shape, buffer.level) for buffer in model.draws}
         kernel.do(put(summed, shock.map(lambda _: ZERO)))
         with kernel.loop(PARTICLE, integer("particles")):
-            for stream, draw in enumerate(model.problem.step_draws, _PARTICLE_STREAMS):
-                kernel.sample(Draw(own[draw.buffer], draw.law), stream, PARTICLE)
-            term = arrays.substitute(cloud.at(shock), {old: read(new) for old, new in own.items()})
+            term = arrays.substitute(cloud.at(shock), _noise(kernel, model.problem, _PARTICLE_STREAMS, PARTICLE))
             term = cloud.weighted(scaled(apply("pow", cloud.share().node, -0.5), term))
             kernel.do(put(summed, elementwise(add, read(summed), term)))
         shock = read(summed)
-    shock = scaled(apply("sqrt", graph.load(DT)), shock)
+    shock = scaled(apply("sqrt", graph.load(DT)), arrays.substitute(shock, noise))
     following = elementwise(lambda *terms: total(terms), model.landing, shock, model.jump)
     mirrored = elementwise(add, elementwise(sub, model.landing, shock), _mirrored(model, model.jump))
     results = {"landing point": model.landing, "next state": following, "mirrored next": mirrored}

@@ -14,8 +14,9 @@ from ..options import PATH_COUNT, Rule, positive, whole
 from ..result import Estimate, Result
 from ..rollouts import ESTIMATES, Moments, Rollouts
 from ..run import Run
+from ..step_bias import coarse_step_warnings, step_bias
 from .jumps import require_no_jumps
-from .law import TRAINING, Engine, Journey, LawRollouts, Step
+from .law import TRAINING, Engine, Journey, LawRollouts, PairedRollouts, Step
 from .policy import Policy
 from .references import outcome_table, reference_window
 from .regression import nothing
@@ -58,6 +59,8 @@ def solve(run: Run, start: Result | None = None) -> Result:
     )
     value, objective = found.pop("path cost"), found.pop("path objective")
     objective = Estimate(objective.mean, math.hypot(objective.stderr, entropy * duration * constant.stderr))
+    # A cloud costs far more than a plain step, so this gets a smaller share of the paths.
+    bias = step_bias(PairedRollouts(kept.run, engine=kept, steps=best.steps), paths // 8)
     policy, sign = Policy(kept, best.steps), run.facts["sign"]
     records = [
         (n, sign * (each + entropy * duration * constant.mean), count) for n, (each, count) in enumerate(history, 1)
@@ -69,11 +72,14 @@ def solve(run: Run, start: Result | None = None) -> Result:
         paths=paths,
         value=value,
         objective=objective,
+        step_bias=bias,
         baseline=run.watch.extra("baseline", lambda: _baseline(kept.run)),
         reports={name.removeprefix("report "): each for name, each in found.items()} or None,
         converged=converged,
         history=np.array(records, dtype=[("iteration", int), ("value", float), ("paths", int)]),
-        warnings=_warnings(best, objective, converged) + [AFRESH] * afresh,
+        warnings=_warnings(best, objective, converged)
+        + coarse_step_warnings(bias, value, run.steps)
+        + [AFRESH] * afresh,
         policy=policy,
         simulate=rollouts.simulate,
         adjoint=policy.adjoint,

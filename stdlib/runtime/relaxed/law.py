@@ -23,6 +23,7 @@ TRAINING, PILOTS, QUERIES = range(FIRST_FREE_SWEEP, FIRST_FREE_SWEEP + 3)
 _SWEEPS = 8  # each time step has its own of each kind
 _FLAGS = ("forward", "backward", "drawing", "detailed")
 _VARIANTS = 16
+_NOISE_SHARES = np.sqrt([[1, 0], [0, 1], [0.5, 0.5]])  # in a first half, a second half and a whole step
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Engine:
     temperature: float
     outcomes: Values
     precision: str = "float64"
+    paired: bool = False  # whether the noise of a step comes from those of its two halves
+    halved: bool = False  # whether `run` has twice the steps of the law
 
     @functools.cached_property
     def shape(self) -> Shape:
@@ -52,13 +55,12 @@ class Engine:
 
     def inputs(self, time: int, step: Step, variant: int = 0) -> tuple[Values, dict[str, int]]:
         # Tables differ between steps, so that their errors average out.
-        buffers, sizes = self.shape.inputs(
-            step.effort, step.factor, (time + variant) % _VARIANTS, self.run.options.get("step", 1.0)
-        )
+        variant = ((time >> self.halved) + variant) % _VARIANTS
+        buffers, sizes = self.shape.inputs(step.effort, step.factor, variant, self.run.options.get("step", 1.0))
         own = {"window centre": step.centre, "window scale": step.effort.reach * step.scale}
         own |= {"first damping": np.array(step.damping), "the temperature": np.array(self.temperature)}
         counts = {"step": time, "features": step.fit.features, "outcomes": len(self.outcomes["outcome weights"])}
-        return buffers | own | step.fit.buffers | self.outcomes, sizes | counts
+        return buffers | own | step.fit.buffers | self.outcomes, sizes | counts | {"halved": int(self.halved)}
 
     def work(self, step: Step) -> float:
         """Roughly the arithmetic operations of one path in this step."""
@@ -71,14 +73,18 @@ class Engine:
         self, time: int, step: Step, arrivals: Tensor, paths: Paths, *flags: str, draw_moves: int = 8
     ) -> dict[str, Tensor]:
         buffers, sizes = self.inputs(time, step, paths.first)
-        sizes |= {flag: int(flag in flags) for flag in _FLAGS} | {"draw moves": 1 + draw_moves}
+        sizes |= {flag: int(flag in flags) for flag in _FLAGS} | {
+            "draw moves": 1 + draw_moves,
+            "paired": int(self.paired),
+        }
+        buffers["noise shares"] = _NOISE_SHARES[time % 2 if self.halved else 2]
         if self.run.facts["particle table"]:
             tabulated = step.effort.wide and step.effort.looks == 1
             buffers["particle table"] = self._particle_table(time, buffers)
             sizes |= {"tabulated": int(tabulated), "searching": int(not tabulated)}
             sizes["summarising"] = int(tabulated and ("detailed" in flags or "drawing" in flags))
         inputs = self.run.upload(buffers, self.precision) | {"arrival point": arrivals}
-        own = Paths(paths.count, paths.seed, paths.sweep + _SWEEPS * (1 + time), paths.first)
+        own = Paths(paths.count, paths.seed, paths.sweep + _SWEEPS * (1 + (time >> self.halved)), paths.first)
         return self.run.launch("step", self.precision, own, inputs, sizes)
 
     @functools.cached_property
@@ -207,3 +213,15 @@ class LawRollouts(Rollouts):
             "state size": np.abs(last["all states"]).sum(axis=0),
             **{f"report {name}": last[f"report {name}"] for name, _, _ in run.facts["reports"]},
         }
+
+
+class PairedRollouts(LawRollouts):
+    """Serves `step_bias`: the same law on the same Brownian paths, with its own steps or twice as many."""
+
+    def outputs(self, paths: Paths, precision: str = "float64", **changed: int) -> Values:
+        assert self.engine
+        halved = self.run.steps > len(self.steps)
+        journey = Journey(replace(self.engine, run=self.run, precision=precision, paired=True, halved=halved), paths)
+        for _ in journey.through([step for step in self.steps for _ in range(1 + halved)]):
+            pass
+        return {"path cost": journey.cost}

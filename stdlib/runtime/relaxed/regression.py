@@ -30,12 +30,13 @@ class Fit:
     buffers: Values
     features: int = 0
     size: float = 0.0  # how much the cost to go varies over the samples
+    quadratic: bool = False  # whether a plain quadratic explains all but a trace of the adjoint
 
 
 def nothing(run: Run, size: int) -> Fit:
     """A cost to go of zero."""
     if run.facts["basis"]:
-        return Fit({"value weights": np.zeros(run.facts["basis"][0])})
+        return Fit({"value weights": np.zeros(run.facts["basis"][0])}, quadratic=True)
     zeros: dict[str, int | tuple[int, int]] = {
         "knee": size,
         "centre": size,
@@ -44,7 +45,7 @@ def nothing(run: Run, size: int) -> Fit:
         "half curvature": (size, size),
     }
     zeros |= {"directions": (0, size), "offsets": 0, "weights": 0}
-    return Fit({f"value {name}": np.zeros(shape) for name, shape in zeros.items()})
+    return Fit({f"value {name}": np.zeros(shape) for name, shape in zeros.items()}, quadratic=True)
 
 
 def fit(
@@ -87,7 +88,11 @@ def fit(
     kept = weights != 0
     found = {"value slope": slope, "value half curvature": curvature / 2, "value weights": weights[kept]}
     found |= {key: buffers[key][kept] for key in ("value directions", "value offsets")}
-    return Fit(buffers | found, int(kept.sum()), float(means["squares"]) ** 0.5)
+    quadratic = not (kept.any() or knees.any())
+    if quadratic:
+        left = slopes - slope[:, None] - curvature @ z
+        quadratic = bool((left * left).sum() <= _NEARLY_AFFINE * (slopes * slopes).sum())
+    return Fit(buffers | found, int(kept.sum()), float(means["squares"]) ** 0.5, quadratic)
 
 
 def _on_basis(means: Values, rounding: float) -> Fit:

@@ -128,4 +128,5 @@ def _slopes(causes: np.ndarray, effects: np.ndarray) -> np.ndarray:
 def _undefined(engine: Engine, time: int) -> SolveError:
     message = f"the cost to go from t = {time * engine.run.dt:g} has no finite gradient"
     hint = "look for a log or root of a negative number, a state that blows up, or a cost that is unbounded below"
+    hint += "; if there is none, the fit of the value has failed, so try solve langevin"
     return SolveError(located(engine.run.facts["costs"][0], message, hint))

@@ -216,19 +216,23 @@ class Tuner:
         when, place = f"at t = {time * run.dt:g}", run.facts["costs"][0]
         # If the step has a law when nothing follows it, the cost to go is what drives the actions away.
         window = (self.reference_centre, self.reference_scale, np.eye(self.engine.shape.size))
-        alone = self.engine.at(time, Step(nothing(run, len(points)), self.engine.shape.least_effort(), *window), points)
+        myopic = Step(nothing(run, len(points)), self.engine.shape.least_effort(), *window)
+        alone = self.engine.at(time, myopic, points)
         if not (self._escapes(found) or any(np.isfinite(each["least hamiltonian"]).any() for each in (found, alone))):
             hint = "look for a log or root of a negative number, or a division by zero"
             return SolveError(located(place, f"the cost or the dynamics are not finite for any action {when}", hint))
+        if not step.fit.quadratic:
+            self.tune(time, myopic, points, search=True)  # raises if the running cost is to blame
         return unbounded(run, when, step.fit)
 
 
 def unbounded(run: Run, when: str, fit: Fit) -> SolveError:
-    """A fit that is not a plain quadratic may itself be the cause."""
-    what = "cost {} unbounded below" if run.facts["sign"] > 0 else "reward {} unbounded above"
-    message = f"the {what.format('seems' if fit.features else 'is')}: {when} larger actions gain without limit"
-    hint = "check the signs, or bound the controls"
-    hint += "; if nothing is unbounded, the fit of the value has failed, so try langevin" if fit.features else ""
+    """Only a plain quadratic establishes it. Any other fit may itself be the cause."""
+    what = "the cost is unbounded below" if run.facts["sign"] > 0 else "the reward is unbounded above"
+    message, hint = f"{what}: {when} larger actions gain without limit", "check the signs, or bound the controls"
+    if not fit.quadratic:
+        message = f"the iterations do not settle: {when} the fitted value rewards ever larger actions"
+        hint = f"the fit can fail where paths stray far, so try solve langevin; also check whether {what}"
     return SolveError(located(run.facts["costs"][0], message, hint))
 
 
