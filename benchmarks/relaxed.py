@@ -107,17 +107,14 @@ def iteration(fits, key, paths, axis):
 
 
 def jax_time(paths: int, objective: float) -> float:
-    times = []
+    starts = [((), 0.0), ((), 1.0), ((KINKS,), 0.0), ((KINKS,), 1.0), ((3 + KINKS,), 0.0)]
+    fits, times = tuple(jnp.full((STEPS, *shape), value) for shape, value in starts), []
+    for _ in range(3):
+        fits, found = iteration(fits, jax.random.key(0), 4096, 0)
+    assert abs(found / objective - 1) < 0.02, "the two sides must solve the same problem"
     for axis in (0, 1, None):
-        fits = tuple(
-            jnp.full((STEPS, *shape), value)
-            for shape, value in [((), 0.0), ((), 1.0), ((KINKS,), 0.0), ((KINKS,), 1.0), ((3 + KINKS,), 0.0)]
-        )
-        for _ in range(3):
-            fits, found = iteration(fits, jax.random.key(0), paths, axis)
-        assert abs(found / objective - 1) < 0.02, "the two sides must solve the same problem"
         run = functools.partial(iteration, fits, jax.random.key(0), paths, axis)
-        times.append(best_time(lambda run=run: jax.block_until_ready(run()), 3))
+        times.append(best_time(lambda run=run: jax.block_until_ready(run()), 5 if paths < 10**4 else 2))
     return min(times)
 
 
@@ -127,8 +124,12 @@ def main(arguments: list[str]) -> None:
     solver = ctlc.compile(SPECS / "gears.ctl")
     for paths in [int(each) for each in arguments if each.isdigit()] or (4096, 65536):
         solve = functools.partial(solver.solve, paths=paths, particles=PARTICLES, eval_paths=2048, precision=precision)
-        short, long = (best_time(functools.partial(solve, iterations=count), 2) for count in (1, 4))
-        report(f"gears, {paths} paths", precision, (long - short) / 3, jax_time(paths, solve().objective.mean))
+        short, long = (
+            best_time(functools.partial(solve, iterations=count), 5 if paths < 10**4 else 2) for count in (1, 4)
+        )
+        report(
+            f"gears, {paths} paths", precision, (long - short) / 3, jax_time(paths, solve(paths=4096).objective.mean)
+        )
 
 
 if __name__ == "__main__":

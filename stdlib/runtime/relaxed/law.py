@@ -23,7 +23,7 @@ TRAINING, PILOTS, QUERIES = range(FIRST_FREE_SWEEP, FIRST_FREE_SWEEP + 3)
 _SWEEPS = 8  # each time step has its own of each kind
 _FLAGS = ("forward", "backward", "drawing", "detailed")
 _VARIANTS = 16
-_NOISE_SHARES = np.sqrt([[1, 0], [0, 1], [0.5, 0.5]])  # in a first half, a second half and a whole step
+_NOISE_SHARES = np.sqrt([[1, 0.0], [0.0, 1], [0.5, 0.5]])  # in a first half, a second half and a whole step
 
 
 @dataclass(frozen=True)

@@ -128,7 +128,7 @@ def _knot_rule(each: int, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarra
     """Ranks among the samples, a matrix from those samples to the knots, and one from the knots to their gaps."""
     shares, unit = np.linspace(0.01, 0.99, each) if each >= 6 else (np.arange(each) + 0.5) / each, np.eye(each)
     blend = (unit + np.linspace(unit[0], unit[-1], each, axis=1)) / 2
-    return (shares * count).astype(int), blend, np.gradient(unit, axis=1)
+    return (shares * count).astype(int), blend, np.array(np.gradient(unit, axis=1))
 
 
 def _design(z: np.ndarray, slopes: np.ndarray, count: int) -> Values:
