@@ -53,9 +53,7 @@ def sweep_kernel(loop: ClosedLoop, stores_activations: bool) -> Kernel:
         return total(arrays.inner(read(adjoints[state]), values[state]) for state in steered)
 
     def charged(cost: Node, when: str) -> Node:
-        """A path also pays, at the tables' prices, for what it adds to them."""
-        shares = (arrays.inner(read(mean.prices, row), term) for mean, row, term in loop.measured(when))
-        return mul(graph.load(LIVE), add(cost, total(shares)))
+        return mul(graph.load(LIVE), add(cost, loop.charges(when)))
 
     step_back = backward(add(paired(loop.next), charged(loop.running, "step")), steered)
     unmoved = {state: read(state) for state in steered}

@@ -9,7 +9,7 @@ from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, read, scalar
 from ctlc.compiler.graph import Buffer, Level, Node, integer
 from ctlc.compiler.indexing import rewrite
-from ctlc.compiler.operations import FUNCTIONS, add, apply, mul, real, sub, where
+from ctlc.compiler.operations import FUNCTIONS, add, apply, mul, real, sub, total, where
 from ctlc.compiler.problem import DT, STEP, Problem
 from ctlc.stdlib import law
 from ctlc.stdlib.law import Mean, dated_cost, means
@@ -84,6 +84,10 @@ class ClosedLoop:
         """The means that are taken at a "step", a "date" or the "end", each with its table's row and a path's term."""
         row, close = (STEPS, self.at_horizon) if when == "end" else (STEP, self.closed)
         return [(mean, row, close(mean.value)) for mean in self.means if when in mean.when]
+
+    def charges(self, when: str) -> Node:
+        """What a path pays, at the tables' prices, for what it adds to them."""
+        return total(arrays.inner(read(mean.prices, row), term) for mean, row, term in self.measured(when))
 
     def _relabelled(self, array: Array, forms: dict[Node, Node]) -> Array:
         for old, new in forms.items():

@@ -12,6 +12,7 @@ from ctlc.compiler.operations import apply, total, where
 from ctlc.dsl.errors import Span
 from ctlc.stdlib.adjoint import steered_states
 from ctlc.stdlib.closed_loop import ClosedLoop
+from ctlc.stdlib.law import dated_cost
 from ctlc.stdlib.stopping import ALIVE
 
 _SWITCHES = ("lt", "le", "floor", "floordiv", "mod")
@@ -38,17 +39,21 @@ class Suspects:
             *(array for array in [*bounds, *(control.policy for control in problem.controls)] if array),
         ]
         self._running = [problem.running, *(node for array in arrays for node in array.nodes)]
+        self._terminal = [problem.terminal]
+        for roots, times in ((self._running, {"step", "date"}), (self._terminal, {"end"})):
+            measured = [(mean.distance or mean).value for mean in loop.means if mean.when & times]
+            roots += [dated_cost(problem), *(node for array in measured for node in array.nodes)]
         choices = [each.buffer for each in problem.controls] + [each.buffer for each in problem.open_choices()]
-        self._active = graph.dependents([*self._running, problem.terminal], [*choices, *steered_states(loop)])
+        self._active = graph.dependents(self._running + self._terminal, [*choices, *steered_states(loop)])
 
     def roots(self) -> list[Span]:
         """Where a root or a fractional power is taken, whose slope grows without bound near zero."""
-        nodes = self._find([*self._running, self._loop.problem.terminal], ("sqrt", "pow"))
+        nodes = self._find(self._running + self._terminal, ("sqrt", "pow"))
         return list(dict.fromkeys(map(self._span, nodes)))
 
     def switches(self) -> list[Switch]:
         loop = self._loop
-        running, terminal = (self._find(roots, _SWITCHES) for roots in (self._running, [loop.problem.terminal]))
+        running, terminal = (self._find(roots, _SWITCHES) for roots in (self._running, self._terminal))
         groups: dict[object, list[Node]] = {}
         for node in dict.fromkeys(running + terminal):
             key = node if len(running) + len(terminal) <= _MOST_WATCHED else self._span(node).line

@@ -15,22 +15,38 @@ from ctlc.compiler.operations import add, div, mul, real
 from ctlc.compiler.problem import STEP, Draw
 from ctlc.compiler.program import LIVE, Effect, Kernel, put
 from ctlc.stdlib.closed_loop import KNOT, ClosedLoop
+from ctlc.stdlib.law import law_facts
 from ctlc.stdlib.rollout import COST, time_loop
 
 _STREAM = 2**31 + 1
 
 
+def can_shake(loop: ClosedLoop) -> bool:
+    """Only the default policy may be trained, and the prices of any means must need no slope along a path."""
+    problem, law = loop.problem, law_facts(loop.problem, loop.means)
+    if law and (not law["separable"] or problem.distances or loop.measured("date")):
+        return False
+    return bool(
+        loop.network and not (problem.learned or problem.weights) and (problem.start_draws or problem.step_draws)
+    )
+
+
 def shaking_kernels(loop: ClosedLoop) -> list[Kernel]:
-    """For a problem in which only the default policy is trained."""
     assert loop.network
     raw = loop.network.raw
     draw = Draw(Buffer("shake draw", raw.shape, Level.PATH), "normal")
     sizes = read(Buffer("shake sizes", ("knots", *raw.shape), Level.SHARED), KNOT)
 
     shaken = Kernel("shaken", "The cost of paths whose policy is shaken in the direction `shake`, 1 or -1.")
-    with time_loop(shaken, loop):
+    charged = Buffer("charges so far", (), Level.PATH)
+    shaken.do(put(charged, graph.ZERO))
+    with time_loop(shaken, loop) as each_step:
         shaken.sample(draw, _STREAM, STEP)
-    shaken.do(put(shaken.output("path cost"), add(graph.load(COST), loop.terminal)))
+        each_step += put(charged, add(graph.load(charged), loop.charges("step")))
+    shaken.do(
+        put(shaken.output("path cost"), add(graph.load(COST), loop.terminal)),
+        put(shaken.output("charges"), add(graph.load(charged), loop.charges("end"))),
+    )
     direction, offsets = real(graph.integer("shake")), loop.network.trained[0]
 
     def moved(old: graph.Node, _: graph.Node) -> graph.Node | None:

@@ -86,3 +86,24 @@ def test_a_jump_that_no_noise_smooths_is_refused():
     source = "state x = 1\ncontrol u\nhorizon 3\nnext x = x + u\ncost running = x^2 + (1 if abs(u) > 0.1 else 0)"
     with pytest.raises(ctlc.SolveError, match="line 5: the cost jumps"):
         ctlc.compile(source=source).solve()
+
+
+def test_a_chance_constraint():
+    """With one step, the least push that leaves a tenth of the paths above 0.5."""
+    result = ctlc.compile(
+        source="""
+            state x = 0
+            control u
+            noise W
+            horizon 1 steps 1
+            dx = u dt + dW
+            cost running = u^2
+            constraint terminal (1 if x > 0.5 else 0) <= 0.1
+        """
+    ).solve()
+    assert result.policy(0, [0.0])[0] == pytest.approx(0.5 - 1.28155, abs=0.03)
+
+
+def test_a_jump_in_a_cost_at_a_given_time():
+    source = "learn a = 0\nstate x = 0\nnoise W\nhorizon 2 steps 2\ndx = a dt + dW\ncost at 1 = (x > 0) + a^2 / 2"
+    assert ctlc.compile(source=source).solve().learned["a"] == pytest.approx(-0.3722, abs=0.03)

@@ -21,7 +21,7 @@ from ctlc.stdlib.constraints import constraint_facts, with_penalties
 from ctlc.stdlib.policies import smooth_flag
 from ctlc.stdlib.rollout import finite_horizon_objection, forward_kernel, rollout_facts, rollout_functions
 from ctlc.stdlib.roughness import Suspects
-from ctlc.stdlib.shaking import shaking_kernels
+from ctlc.stdlib.shaking import can_shake, shaking_kernels
 from ctlc.stdlib.smoothing import Kinks
 
 FEATURES = (*closed_loop.FEATURES, "constraint")
@@ -53,8 +53,7 @@ def plan(problem: Problem, target: Target) -> Plan:
     suspects = Suspects(switchable)
     switches, kinks = suspects.switches(), Kinks(problem)
     totals = {f"switch {n}": (switch.running, switch.terminal) for n, switch in enumerate(switches)}
-    only_network = loop.network and not (problem.learned or problem.weights or loop.means)
-    shakes = bool(only_network and (problem.start_draws or problem.step_draws))
+    shakes = can_shake(loop)
     kernels = [
         forward_kernel(switchable, totals | kinks.distances(switchable), halving=True),
         sweep_kernel(ClosedLoop(kinks.rounded()) if kinks.nodes else loop, target.stores_activations),

@@ -27,7 +27,7 @@ _PATHS_COMPARED = 1 << 15
 def meets_barrier(search: Search) -> bool:
     facts = search.run.facts
     if (
-        not (facts["shakes"] and facts["mirrors"] and not facts["stops"])
+        not (facts["shakes"] and facts["mirrors"] and not (facts["stops"] or facts["law"]))
         or search.planned is not None
         or search.run.options.get("scheme") == "euler"
     ):

@@ -82,7 +82,7 @@ class Constraints:
     def conclude(self) -> np.ndarray:
         """The multipliers, in the order written. The point keeps them, and so prices the Lagrangian."""
         search = self._search
-        self._refuse_if(self._worst > 100)
+        self._refuse_if(self._worst > 30)
         search.converged &= self._worst <= 5
         search.point = changed(search.point, {f"{e['name']} stiffness": np.zeros(e["shape"]) for e in self._all})
         found = [search.point.buffers[f"{each['name']} multipliers"][_rows(each)] for each in self._all]

@@ -16,7 +16,7 @@ from ..model import Values
 from ..numpy_ops import Tensor
 from ..rollouts import Rollouts, mirrored
 from .search import Search, changed
-from .space import Space
+from .space import ShakenSpace, Space
 
 _ROUGH = 0.1  # of the change in the tables since the last iteration, which is mostly noise
 
@@ -76,3 +76,7 @@ class FixedCrowdSpace(LawSpace):
 
     def _priced(self, point: Rollouts, paths: Paths) -> Rollouts:
         return priced(point, paths, self.precision, 1e3 * EXACT)
+
+
+class ShakenLawSpace(ShakenSpace, LawSpace):
+    """Shaken paths, charged at the tables' prices."""

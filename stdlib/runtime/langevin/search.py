@@ -208,7 +208,8 @@ class Search:
     def tolerance(self) -> float:
         """A gain too small to search for. A constant added to the cost must not widen it much."""
         gain, floor = self.gain, self.spread / 10
-        return _TOLERANCE * min(max(abs(self.value), floor), 20 * gain + floor, 10 * self.spread + gain / 10)
+        patience = min(4, 1 + 2 * self._spent / _BUDGET)  # the last digits are not worth as much where they cost more
+        return patience * _TOLERANCE * min(max(abs(self.value), floor), 20 * gain + floor, 10 * self.spread + gain / 10)
 
     def moderate_change(self) -> float:
         """The change in the cost by which units are set."""

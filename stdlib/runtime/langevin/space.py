@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -90,20 +91,20 @@ class Space:
 class ShakenSpace(Space):
     """Gradients of the default policy from shaking its output, as `stdlib/shaking.py` describes."""
 
-    def __init__(self, search: Search, precision: str | None = None) -> None:
-        super().__init__(search, precision)
-        low, high = output_box(search.point)
+    @functools.cached_property
+    def _shake_sizes(self) -> Tensor:
+        search, (low, high) = self.search, output_box(self._point)
         sizes = np.minimum(_SHAKE * math.sqrt(search.run.steps) * search.units[OFFSET], (high - low) / 10)
-        self._others["shake sizes"] = self.array(np.where(sizes > 0, sizes, 1))
+        return self.array(np.where(sizes > 0, sizes, 1))
 
     def _launch(self, vector: Tensor, paths: Paths, mirror: int) -> dict[str, Tensor]:
         run, point = self.search.run, self._point
-        inputs = self._others | self.split(vector)
+        inputs = self._others | self.split(vector) | {"shake sizes": self._shake_sizes}
         shaken = (point.integers(mirror=mirror, shake=shake) for shake in (1, -1))
-        above, below = (run.launch("shaken", self.precision, paths, inputs, each)["path cost"] for each in shaken)
-        inputs["cost gap"] = self.array((above - below) / 2)
+        above, below = (run.launch("shaken", self.precision, paths, inputs, each) for each in shaken)
+        inputs["cost gap"] = self.array(sum(above[name] - below[name] for name in ("path cost", "charges")) / 2)
         found = run.launch("score", self.precision, paths, inputs, point.integers(mirror=mirror))
-        return found | {"path cost": (above + below) / 2}
+        return found | {"path cost": (above["path cost"] + below["path cost"]) / 2}
 
     def _agrees_with_float64(self, paths: Paths) -> bool:
         exact = self.point(self.start).outputs(paths)["path cost"]

@@ -12,7 +12,7 @@ from .barriers import cross_barrier, meets_barrier
 from .constraints import Constraints
 from .flow import flow
 from .heat import Heat
-from .law_space import LawSpace
+from .law_space import LawSpace, ShakenLawSpace
 from .network import add_neurons
 from .search import Search
 from .space import DifferenceSpace, ShakenSpace, Space
@@ -51,7 +51,7 @@ def _fallback(search: Search) -> type[Space] | None:
     entries = sum(math.prod(shape) for _, shape, _ in facts["learned"])
     if facts["random"] and not (facts["network"] or facts["weights"]) and entries <= _MOST_DIFFERENCED:
         return DifferenceSpace
-    return ShakenSpace if facts["shakes"] else None
+    return (ShakenLawSpace if facts["law"] else ShakenSpace) if facts["shakes"] else None
 
 
 def _descend(search: Search, heat: Heat | None, kind: type[Space], constraints: Constraints | None) -> None:
