@@ -201,6 +201,21 @@ def test_bounded_actions_of_every_kind():
     assert draws[:, 2].max() <= 2 and np.linalg.norm(draws[:, 3:], axis=1).max() <= 1
 
 
+def test_a_single_action_whose_cost_changes_with_time_and_is_undefined_in_part():
+    r = compiled("""
+        state x = 0
+        control u
+        entropy 0.5
+        horizon 1 steps 8
+        dx = u dt
+        cost running = (u - 2 * t)^2 - 2 * log(u) + 2
+        cost terminal = x""").solve("relaxed")
+    u, t = np.linspace(1e-9, 8, 8001), np.arange(8)[:, None] / 8
+    weights = np.exp(-((u - 2 * t) ** 2 - 2 * np.log(u) + 2 + u) / 0.5 - u**2 / 2) * 1e-3 / np.sqrt(2 * np.pi)
+    assert close(r.objective, -0.5 * np.log(weights.sum(axis=1)).mean())
+    assert r.policy(0.75, [0.0])[0] == pytest.approx(weights[6] @ u / weights[6].sum(), abs=2e-3)
+
+
 def test_a_weakly_noisy_oscillator_is_brought_to_rest():
     r = compiled("""
         state x[2] = [0, 1]

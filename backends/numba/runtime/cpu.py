@@ -32,7 +32,7 @@ _MOST_CHUNKS = 64
 _MOST_PARTIAL_SUMS = 1 << 21  # numbers, over all chunks: large models get fewer chunks
 _FEWEST_CHUNKS = 8
 _BRIEF = 1e-5  # seconds: over shorter chunks, threads only fight for the interpreter
-_AMPLE = 5e-5  # seconds: over longer chunks, the cost of a call does not show
+_CALL = 2e-5  # seconds: what a chunk costs beside its paths, with the wait for the interpreter
 
 
 def kernel(function: Callable[..., None]) -> Any:
@@ -63,7 +63,8 @@ class _Layout:
 
     def chunk(self, count: int) -> int:
         most_chunks = min(_MOST_CHUNKS, max(_FEWEST_CHUNKS, _MOST_PARTIAL_SUMS // max(self.size, 1)))
-        ample = 0 if self.sums else int(_AMPLE / self.pace)  # without sums, chunks cannot change the bits
+        # Without sums, chunks cannot change the bits. This size balances their cost against the wait for the last.
+        ample = 0 if self.sums else int(math.sqrt(count * _CALL / self.pace / numba.config.NUMBA_NUM_THREADS))
         return _round_up(max(_SMALLEST_CHUNK, -(-count // most_chunks), ample), _ALIGNMENT)
 
 
