@@ -69,7 +69,7 @@ def can_run(text):
 
 
 def run_commands(call, text):
-    """Where a session shows a command's output, a failure in it allows the exit status to say so."""
+    """Where an example shows a command's output, a failure in it allows the exit status to say so."""
     for line in text.splitlines():
         if (found := re.match(r"(?:\$ |\.venv/bin/)?ctlc (.*)", line)) and can_run(line):
             shown = text.partition(f"{line}\n")[2].partition("$ ")[0] if line.startswith("$") else ""
