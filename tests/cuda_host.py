@@ -1,6 +1,7 @@
 """A stand-in for a CUDA device: the real launch code and the real CUDA text, with g++ for NVRTC and a mock driver."""
 
 import ctypes
+import inspect
 import math
 import shutil
 import subprocess
@@ -98,7 +99,7 @@ def host_device(module, monkeypatch, total_memory=80 << 30):
 
     monkeypatch.setattr(driver, "driver", Host.mock)
     monkeypatch.setattr(cuda, "compiled", compiled_for_host)
-    monkeypatch.setattr(cuda, "_function", cuda._function.__wrapped__)
+    monkeypatch.setattr(cuda, "_function", inspect.unwrap(cuda._function))
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=STREAM))
     device = Host(module.KERNELS, Path(module.__file__).parent, torch.device("cpu"))

@@ -45,6 +45,7 @@ def test_the_summary_shows_the_value_and_reports(call):
     assert out.splitlines() == [
         "decay.ctl: simulate, seed 0, 10 paths",
         "  value (cost)   3 ± 0",
+        "  step bias      0 ± 0",
         "  reports",
         "    position[0]  1 ± 0",
         "    position[1]  2 ± 0",

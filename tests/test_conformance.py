@@ -49,4 +49,5 @@ def test_gallery(spec, open_device):
         for launch in recorded(spec, algorithm):
             found = launch.on(device)
             assert any((values != UNWRITTEN).any() for values in found.values())
-            assert_agree(found, launch.on(reference), 1e-8)
+            # Cut down to a few actions, a cloud collapses, and its entropy is a difference of huge terms.
+            assert_agree(found, launch.on(reference), 1e-6 if algorithm == "relaxed" else 1e-8)
