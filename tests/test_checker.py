@@ -129,7 +129,7 @@ def test_headings_may_be_absent_or_numbers_and_other_columns_text(tmp_path):
         ("a,b\n1,234.5,6", "b", "line 2 of t.csv has 3 values"),
         ("a;b\n1,234;5\n2,500;6", None, "'1,234' in place of a number"),
         ("a,a\n1,2", "a", "more than one column a"),
-        ("Price\n1", "price", "did you mean Price"),
+        ("Price\n1", "Prise", "did you mean Price"),
         ("a,b\n", None, "holds no numbers"),
     ],
 )
@@ -155,3 +155,9 @@ def test_the_examples_of_the_reference_are_sound(example):
 
 def test_the_reference_names_every_function_and_distribution():
     assert {*BUILTINS, *NAMES} <= set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", REFERENCE))))
+
+
+def test_a_heading_matches_in_any_letter_case(tmp_path):
+    (tmp_path / "quotes.csv").write_text("STRIKE,Price\n90,11.5\n100,4.25\n")
+    (tmp_path / "spec.ctl").write_text('param k = csv("quotes.csv", "strike")\nstate x = 0\nhorizon 1\nnext x = sum(k)')
+    assert ctlc.compile(tmp_path / "spec.ctl").params["k"].tolist() == [90, 100]

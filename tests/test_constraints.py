@@ -43,3 +43,7 @@ def test_a_running_constraint_holds_at_each_time_of_a_reward():
     ).solve()
     assert result.simulate(paths=1).states["x"][0] == pytest.approx(np.arange(5) * 1.5 / 4, abs=1e-4)
     assert result.multipliers == pytest.approx([0, 0, 0, 0, 2 * (1 - 1.5 / 4)], abs=1e-3)
+
+
+def test_exactly_the_iterations_asked_for_run():
+    assert len(ctlc.compile(source=REACH).solve(iterations=150, eval_paths=256).history) == 150

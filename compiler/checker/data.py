@@ -36,6 +36,9 @@ def read_csv(path: Path, column: str | None, span: Span) -> np.ndarray:
     if not body:
         raise span.error(f"{path.name} holds no numbers", "write one row a line, with commas between values")
     if column is not None and column not in headings:
+        alike = {heading for heading in headings if heading.casefold() == column.casefold()}
+        column = alike.pop() if len(alike) == 1 else column
+    if column is not None and column not in headings:
         otherwise = (
             f"its columns are {', '.join(headings[:20])}" if headings else "its first line must name the columns"
         )

@@ -76,7 +76,7 @@ class Constraints:
                     break
                 self._update()
                 self._refuse_if(self._stalls >= 3)
-                if self._worst <= slack or search.used() >= 1:
+                if (self._worst <= slack and not (search.planned and share == 1)) or search.used() >= 1:
                     break
 
     def conclude(self) -> np.ndarray:
