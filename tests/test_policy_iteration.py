@@ -59,3 +59,23 @@ def test_a_state_that_no_control_can_hold_is_refused():
 def test_there_must_be_a_control_to_choose():
     with pytest.raises(ctlc.SpecError, match="no control to choose"):
         compiled("state x = 0; horizon inf; next x = x; cost running = x; solve policy_iteration")
+
+
+def test_the_baseline_and_the_step_bias_of_a_regulator():
+    result = ctlc.compile(
+        source="""
+            state x = 0
+            control u
+            noise W
+            horizon inf step 0.2
+            dx = (u - x) dt + dW
+            cost running = x^2 + u^2
+        """
+    ).solve("policy_iteration")
+    gain = -result.policy(0, [1.0])[0]
+
+    def average_cost(gain, step):
+        return (1 + gain**2) * step / (1 - (1 - step * (1 + gain)) ** 2)
+
+    assert result.baseline.mean == pytest.approx(average_cost(0, 0.2), rel=0.01)
+    assert result.step_bias.mean == pytest.approx(average_cost(gain, 0.1) - average_cost(gain, 0.2), rel=0.1)

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from .chains import Chains, NotFinite
 from .earlier import AFRESH
+from .errors import SolveError
 from .mixing import PILOT_CHAINS, NotSettled, require_one_class, settle
+from .model import Values
 from .options import Rule, whole
 from .policy import Formula
-from .result import Result
+from .result import Estimate, Result
 from .run import Run
 from .time_step import first_step, has_step, with_step
 from .value.answer import Answer, extrapolated, rests_on_bound
-from .value.averages import averages, discount_horizon
+from .value.averages import BUDGET, averages, discount_horizon
 from .value.earlier import Earlier
 from .value.equations import discount_factor
 from .value.function import ExtrapolatedPolicy, written_theta
@@ -37,6 +40,9 @@ def solve(run: Run, start: Result | None = None) -> Result:
         result = _answer(first).result(history=first.history(), converged=first.converged)
         if not has_step(run):
             result.warnings.append(f"this is the answer for a step of {first.run.dt:g}, not for continuous time")
+    result = replace(result, baseline=run.watch.extra("baseline", lambda: _baseline(first, has_step(run))))
+    if has_step(run) and run.facts["continuous"]:
+        result = replace(result, step_bias=run.watch.extra("step bias", lambda: _step_bias(first, result.value)))
     if earlier and not first.resumed:
         result.warnings.append(AFRESH)
     return result
@@ -83,10 +89,9 @@ def _answer(done: Iteration) -> Answer:
     return _evaluated(done)
 
 
-def _evaluated(done: Iteration) -> Answer:
-    """Evaluates the last policy on fresh chains."""
-    source, h, warnings = done.source, done.h, []
-    horizon, pilot = discount_horizon(discount_factor(done.run)), source.started(PILOT_CHAINS)
+def _settled(source: Chains) -> tuple[Chains, int | None]:
+    """Pilot chains, and their memory in steps unless the discount runs out before they settle."""
+    horizon, pilot = discount_horizon(discount_factor(source.run)), source.started(PILOT_CHAINS)
     try:
         mixing = settle(pilot, int(horizon) // 2 if horizon < _LONGEST_DISCOUNT else None)
         if horizon == np.inf:
@@ -94,7 +99,38 @@ def _evaluated(done: Iteration) -> Answer:
     except NotSettled:
         if horizon >= _LONGEST_DISCOUNT:
             raise
-        mixing = None
+        return pilot, None
+    return pilot, mixing.memory
+
+
+def _value(done: Iteration, buffers: Values, halved: bool) -> Estimate | None:
+    """The value of some policy, perhaps at half the step, if it has one. Any h serves as a control variate."""
+    run = with_step(done.run, done.run.dt / 2) if halved else done.run
+    source = Chains(run, buffers=buffers, sweeps=done.source.sweeps)
+    try:
+        return averages(source, done.h, _settled(source)[1], BUDGET / 4).value
+    except SolveError:
+        return None
+
+
+def _baseline(done: Iteration, stepped: bool) -> Estimate | None:
+    buffers = done.source.buffers
+    idle = buffers | {name: np.zeros_like(buffers[name]) for name in ("policy slope", "policy weights")}
+    coarse = _value(done, idle, halved=False)
+    if stepped or not coarse or not (fine := _value(done, idle, halved=True)):
+        return coarse if stepped else None
+    return Estimate(2 * fine.mean - coarse.mean, math.hypot(2 * fine.stderr, coarse.stderr))
+
+
+def _step_bias(done: Iteration, value: Estimate | None) -> Estimate | None:
+    fine = _value(done, done.source.buffers, halved=True)
+    return Estimate(fine.mean - value.mean, math.hypot(fine.stderr, value.stderr)) if fine and value else None
+
+
+def _evaluated(done: Iteration) -> Answer:
+    """Evaluates the last policy on fresh chains."""
+    source, h, warnings = done.source, done.h, []
+    pilot, memory = _settled(source)
     if not done.converged:
         warnings.append(
             "the iteration did not converge: the value is that of the last policy, which may not be the best"
@@ -103,7 +139,7 @@ def _evaluated(done: Iteration) -> Answer:
         source,
         done.count,
         written_theta(h, done.whitening, done.errors, warnings),
-        averages(source, h, mixing.memory if mixing else None),
+        averages(source, h, memory),
         h.values,
         h.gradients,
         warnings,
