@@ -42,7 +42,8 @@ def solve(run: Run, start: Result | None = None) -> Result:
             result.warnings.append(f"this is the answer for a step of {first.run.dt:g}, not for continuous time")
     result = replace(result, baseline=run.watch.extra("baseline", lambda: _baseline(first, has_step(run))))
     if has_step(run) and run.facts["continuous"]:
-        result = replace(result, step_bias=run.watch.extra("step bias", lambda: _step_bias(first, result.value)))
+        value = result.value
+        result = replace(result, step_bias=run.watch.extra("step bias", lambda: _step_bias(first, value)))
     if earlier and not first.resumed:
         result.warnings.append(AFRESH)
     return result
