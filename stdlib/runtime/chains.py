@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from .device import Paths
-from .errors import Place, SolveError, SpecError, located
-from .model import Values
+from .errors import UNDEFINED, Place, SolveError, SpecError, located
+from .model import Values, host_draws
 from .numpy_ops import Tensor
 from .options import Rule, whole
-from .result import Estimate
 from .run import Run
 
 STATES = "all states"
 CHAIN_OPTIONS: dict[str, Rule] = {"length": whole(2, 10**10), "burn_in": whole(0, 10**10)}
-UNDEFINED = "look for a log or root of a negative number, a division by zero, or an index out of range"
 _LONGEST_LAUNCH = {"float32": 512, "float64": 4096}  # steps; longer sums are added up on the host, in float64
 
 
@@ -138,18 +136,6 @@ def state_at(run: Run, row: int) -> tuple[str, Place]:
             return f"{name}{[int(n) for n in np.unravel_index(row, shape)] if shape else ''}", place
         row -= math.prod(shape)
     raise IndexError(row)
-
-
-def host_draws(draws: Iterable[tuple[str, tuple[int, ...], str]], count: int, generator: np.random.Generator) -> Values:
-    laws: dict[str, Any] = {"normal": generator.standard_normal, "uniform": generator.random}
-    return {name: laws[law]((*shape, count)) for name, shape, law in draws}
-
-
-def chain_mean(values: np.ndarray) -> Estimate:
-    """The mean over the last dimension, whose entries come from independent chains."""
-    count, mean = values.shape[-1], values.mean(axis=-1)
-    stderr = np.sqrt(np.square(values - mean[..., None]).sum(axis=-1) / (count * np.float64(count - 1)))
-    return Estimate(mean, stderr) if np.ndim(mean) else Estimate(float(mean), float(stderr))
 
 
 def states_argument(run: Run, x: Any, function: str) -> tuple[np.ndarray, bool]:

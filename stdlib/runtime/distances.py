@@ -3,26 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from .device import Paths
-from .model import Values
+from .model import Values, host_draws
 from .rollouts import Rollouts
 
 Point = TypeVar("Point", bound=Rollouts)
 
 _OWN_PATHS = 1 << 31  # anchors come from paths numbered from here, so that they are independent of those measured
 _THINNING = 8  # on a line, anchors are evenly spaced quantiles of this many times more draws
-
-
-def random_draws(draws: Iterable[tuple[str, tuple[int, ...], str]], count: int, rng: np.random.Generator) -> Values:
-    """The standard draws that a generated sampler reads, for `count` samples."""
-    generators: dict[str, Any] = {"normal": rng.standard_normal, "uniform": rng.random}
-    return {name: generators[law]((*shape, count)) for name, shape, law in draws}
 
 
 def with_anchors(point: Point, paths: Paths, count: int, precision: str) -> Point:
@@ -44,7 +37,7 @@ def with_anchors(point: Point, paths: Paths, count: int, precision: str) -> Poin
     rng, buffers = np.random.default_rng([paths.seed, paths.sweep, paths.first]), Values()
     for each in distances:
         name, steps = each["name"], np.arange(run.steps + 1)[-rows[each["name"]] :]
-        inputs = random_draws(each["draws"], steps.size * drawn, rng) | {"step of draw": np.repeat(steps, drawn)}
+        inputs = host_draws(each["draws"], steps.size * drawn, rng) | {"step of draw": np.repeat(steps, drawn)}
         target = run.call(f"{name} target", inputs, {"paths": steps.size * drawn})
         draws = {
             "own": own[f"{name} sample"][: steps.size].transpose(0, 2, 1),

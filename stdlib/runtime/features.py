@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .chains import STATES, UNDEFINED
-from .errors import SolveError, located
+from .chains import STATES
+from .errors import UNDEFINED, SolveError, located
 from .model import Values
 from .run import Run
 from .tall import triangle

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ import numpy as np
 from .device import Paths
 from .distances import with_anchors
 from .model import Values
-from .result import Estimate, Trajectories
+from .result import Estimate, Trajectories, sample_mean
 from .rollouts import ESTIMATES, Rollouts, mirrored
 from .run import Run
 
@@ -127,7 +126,7 @@ class LawRollouts(Rollouts):
             began = time.monotonic()
             samples = self._samples(Paths(count, self.run.seed, ESTIMATES), _GROUPS, precision, refuse=True)
             samples["path cost"] *= facts["sign"]
-            found = {name: _estimate(values) for name, values in samples.items()}
+            found = {name: sample_mean(values) for name, values in samples.items()}
             ratio = max(np.nan_to_num(np.divide(e.stderr, target(name, e))).max() for name, e in found.items())
             if last or ratio <= 1 or count > most / 2:
                 break
@@ -203,8 +202,3 @@ class LawRollouts(Rollouts):
 def _mean(rows: Iterable[Values]) -> Values:
     listed = list(rows)
     return {name: np.mean([row[name] for row in listed], axis=0) for name in listed[0]}
-
-
-def _estimate(samples: np.ndarray) -> Estimate:
-    mean, stderr = samples.mean(axis=-1), samples.std(axis=-1, ddof=1) / math.sqrt(samples.shape[-1])
-    return Estimate(mean, stderr) if np.ndim(mean) else Estimate(float(mean), float(stderr))

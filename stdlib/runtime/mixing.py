@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .chains import Chains, chain_mean, state_at
+from .chains import Chains, state_at
 from .errors import SolveError, located
+from .result import sample_mean
 
 PILOT_CHAINS = 512
 _BUDGET = 3e10  # arithmetic operations, before a chain is given up
@@ -94,7 +95,7 @@ def _restlessness(both: np.ndarray, fixed: np.ndarray) -> np.ndarray:
         _, which, counts = np.unique(both[n], return_inverse=True, return_counts=True)
         ranks[n] = (counts.cumsum() - counts / 2)[which] / both.shape[1] - 0.5
     before, after = np.split(np.concatenate([ranks, ranks**2]), 2, axis=1)
-    change = chain_mean(after - before)
+    change = sample_mean(after - before)
     drift = np.abs(change.mean) / (change.stderr + 1e-12)
     a, b = (each - each.mean(axis=1, keepdims=True) for each in (before, after))
     a, b = (each / (np.linalg.norm(each, axis=1, keepdims=True) + 1e-9) for each in (a, b))
@@ -124,7 +125,7 @@ def require_one_class(pilot: Chains, mixing: Mixing) -> None:
     away = (earlier > 1) & (earlier < 1e4) & (later < 1e4)
     if away.sum() < 8:
         return
-    change = chain_mean(later[away] - earlier[away])
+    change = sample_mean(later[away] - earlier[away])
     if abs(change.mean) <= _SIGMAS * change.stderr + 1e-6 and change.stderr < 0.2 and (later[away] > 0.75).all():
         chain = np.flatnonzero(away)[later[away].argmin()]
         row = rows[looks[1][:, chain].argmax()]

@@ -31,6 +31,12 @@ def read_data(file: Path) -> Values:
         return dict(stored)
 
 
+def host_draws(draws: Iterable[tuple[str, tuple[int, ...], str]], count: int, generator: np.random.Generator) -> Values:
+    """The standard draws that a generated function reads, for `count` paths."""
+    laws: dict[str, Any] = {"normal": generator.standard_normal, "uniform": generator.random}
+    return {name: laws[law]((*shape, count)) for name, shape, law in draws}
+
+
 def evaluate(function: Generated, values: Mapping[str, Any], sizes: Mapping[str, Any] | None = None) -> Values:
     with np.errstate(all="ignore"):
         return function(numpy_ops, values, sizes or {})

@@ -17,7 +17,7 @@ from .options import Rule, whole
 from .policy import Formula
 from .result import Estimate, Result
 from .run import Run
-from .time_step import first_step, has_step, with_step
+from .time_step import first_step, has_step
 from .value.answer import Answer, extrapolated, rests_on_bound
 from .value.averages import BUDGET, averages, discount_horizon
 from .value.earlier import Earlier
@@ -52,7 +52,7 @@ def solve(run: Run, start: Result | None = None) -> Result:
 def _in_the_limit(run: Run, coarse: Iteration, earlier: Earlier | None) -> Result | None:
     """None if the search at half the step is stopped before it is of use."""
     lengths = {"length": 2 * run.options["length"]} if "length" in run.options else {}
-    halved = replace(with_step(run, coarse.run.dt / 2), options=run.options | lengths)
+    halved = replace(run.with_timing(dt=coarse.run.dt / 2), options=run.options | lengths)
     fine = Iteration(Chains(halved, sweeps=coarse.source.sweeps), earlier).run_to_end()
     if run.watch.stopped and not fine.converged:
         return None
@@ -71,7 +71,7 @@ def _with_chosen_step(run: Run, earlier: Earlier | None) -> Iteration:
 
     step, before = (earlier and earlier.chosen_step) or first_step(run, idle), None
     for _ in range(_MOST_STEP_CHANGES):
-        done = Iteration(Chains(with_step(run, step)), earlier).run_to_end()
+        done = Iteration(Chains(run.with_timing(dt=step)), earlier).run_to_end()
         if run.watch.stopped:
             return before if before and not done.converged else done
         fewest, aim, most = _EPISODE
@@ -106,7 +106,7 @@ def _settled(source: Chains) -> tuple[Chains, int | None]:
 
 def _value(done: Iteration, buffers: Values, halved: bool) -> Estimate | None:
     """The value of some policy, perhaps at half the step, if it has one. Any h serves as a control variate."""
-    run = with_step(done.run, done.run.dt / 2) if halved else done.run
+    run = done.run.with_timing(dt=done.run.dt / 2) if halved else done.run
     source = Chains(run, buffers=buffers, sweeps=done.source.sweeps)
     try:
         return averages(source, done.h, _settled(source)[1], BUDGET / 4).value

@@ -25,6 +25,13 @@ class Estimate:
     stderr: Any
 
 
+def sample_mean(values: np.ndarray) -> Estimate:
+    """The mean over the last dimension, whose entries are independent."""
+    count, mean = values.shape[-1], values.mean(axis=-1)
+    stderr = np.sqrt(np.square(values - mean[..., None]).sum(axis=-1) / (count * np.float64(count - 1)))
+    return Estimate(mean, stderr) if np.ndim(mean) else Estimate(float(mean), float(stderr))
+
+
 @dataclass(frozen=True)
 class Trajectories:
     """Simulated paths. The first dimension of each array is the path, and the second is time."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .device import Paths
-from .errors import Place, SolveError, SpecError, located
+from .errors import UNDEFINED, Place, SolveError, SpecError, located
 from .model import Values
 from .options import COMMON
 from .policy import Formula
@@ -171,7 +171,7 @@ class Rollouts:
 
     def _failure(self, path: Values) -> str:
         facts, steps, dt = self.run.facts, self.run.steps, self.run.dt
-        undefined = "look for a log or root of a negative number, a division by zero, or an index out of range"
+        undefined = UNDEFINED
         if facts["jumps"]:
             undefined += "; a rate of jumps must lie between 0 and 1 / dt, so it may need more steps"
         found = []  # by time, then in the order in which a step computes them

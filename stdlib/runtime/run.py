@@ -85,6 +85,12 @@ class Run:
         values = self.model.resolve(self.data, overrides) if params else self.values
         return replace(self, overrides=overrides, values=values, callback=None, _fixed={})
 
+    def with_timing(self, steps: int | None = None, dt: float | None = None) -> Run:
+        """The same params on another grid."""
+        given = {"step count": steps, "time step": dt}
+        timing = {name: np.array(float(value)) for name, value in given.items() if value is not None}
+        return replace(self, values=self.values | timing, _fixed={})
+
     def tell(self, phase: str, fraction: float, iteration: int | None = None, value: float | None = None) -> bool:
         """Reports progress, and returns whether the callback has just asked to stop."""
         watch = self.watch

@@ -23,8 +23,7 @@ def step_bias(point: Rollouts, paths: int) -> Estimate | None:
 
 
 def halved(run: Run) -> Run:
-    timing = {"step count": np.array(2.0 * run.steps), "time step": np.array(run.dt / 2)}
-    return replace(run, values=run.values | timing, _fixed={})
+    return run.with_timing(2 * run.steps, run.dt / 2)
 
 
 def _fine_and_coarse(point: Rollouts) -> tuple[Rollouts, Rollouts]:

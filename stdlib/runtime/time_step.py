@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -19,10 +18,6 @@ _MOST_TRIES = 6
 
 def has_step(run: Run) -> bool:
     return "time step" in run.values
-
-
-def with_step(run: Run, step: float) -> Run:
-    return replace(run, values=run.values | {"time step": np.array(float(step))}, _fixed={})
 
 
 def fastest_rate(chains: Chains, states: np.ndarray) -> float:
@@ -50,7 +45,7 @@ def _pilot(run: Run) -> Chains:
 
 def first_step(run: Run, start: Callable[[Run], Chains] = _pilot) -> float:
     """A step that is small beside the drift's time scale at the start."""
-    chains = start(with_step(run, _FIRST_GUESS))
+    chains = start(run.with_timing(dt=_FIRST_GUESS))
     rate = fastest_rate(chains, chains.states)
     return _FRACTION / rate if 0 < rate < np.inf else _FIRST_GUESS
 
@@ -59,7 +54,7 @@ def choose_step(run: Run, start: Callable[[Run], Chains] = _pilot) -> float:
     """A step that is small beside the drift's time scale under the stationary law, and beside the time to mix."""
     step = first_step(run, start)
     for tries_left in reversed(range(_MOST_TRIES)):
-        chains = start(with_step(run, step))
+        chains = start(run.with_timing(dt=step))
         try:
             mixing = settle(chains)
         except NotFinite:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..chains import chain_mean, states_argument
+from ..chains import states_argument
 from ..errors import SolveError, located
 from ..options import Rule, one_of, whole
-from ..result import Estimate, Result
+from ..result import Estimate, Result, sample_mean
 from ..run import Run
 from .choice import REPLICAS, Choice
 from .gain import Galerkin, covariance
@@ -77,7 +77,7 @@ def solve(run: Run) -> Result:
 def _report(name: str, place: Any, means: np.ndarray) -> Estimate:
     if not np.isfinite(means).all():
         raise SolveError(located(place, f"the report {name} is not finite under the posterior"))
-    return chain_mean(np.moveaxis(means, 0, -1))
+    return sample_mean(np.moveaxis(means, 0, -1))
 
 
 def _gain(world: World, cloud: np.ndarray, constant: bool, x: Any) -> Any:

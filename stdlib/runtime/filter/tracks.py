@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..chains import chain_mean
+from ..result import sample_mean
 
 
 class Track:
@@ -24,7 +24,7 @@ class Track:
         means = offsets.mean(axis=-1, keepdims=True) if weights is None else offsets @ weights[..., None]
         offsets -= means.mean(axis=0)
         weighted = offsets / cloud.shape[-1] if weights is None else offsets * weights[:, None]
-        mean, covariance = chain_mean(means[..., 0].T), chain_mean((weighted @ offsets.mT).T)
+        mean, covariance = sample_mean(means[..., 0].T), sample_mean((weighted @ offsets.mT).T)
         self.mean[step], self.mean_stderr[step] = origin[0, :, 0] + mean.mean, mean.stderr
         self.covariance[step], self.covariance_stderr[step] = covariance.mean, covariance.stderr
 

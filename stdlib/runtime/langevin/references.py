@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..distances import random_draws
 from ..gibbs import draw_gibbs, log_normaliser
-from ..model import Values
+from ..model import Values, host_draws
 from ..numpy_ops import Tensor
 from ..result import Estimate
 from ..run import Run
@@ -31,7 +30,7 @@ class References:
         count, drawn = particles * (knots if independent else 1), Values()
         for number, law in enumerate(self._laws):
             if law["sampled"]:
-                draws = random_draws(law["draws"], count, self._rng)
+                draws = host_draws(law["draws"], count, self._rng)
                 found = self._run.call(f"reference {number}", draws, {"paths": count})
                 drawn |= {name: np.moveaxis(values, -1, 0) for name, values in found.items()}
             else:

@@ -64,11 +64,12 @@ def _start_network(search: Search) -> None:
     point = search.point
     states = sum(math.prod(shape) for _, shape, _ in search.run.facts["states"])
     low, high = output_box(point)
-    starts = [changed(point, affine(point.sizes["knots"], states, offset)) for offset in _constant_outputs(low, high)]
-    found = next(filter(_is_finite, starts), None)
-    if found is starts[0] and np.isfinite(high - low).any():
-        found = _off_plateau(found, starts[1])
-    search.point = _off_singular_bounds(found) if found else starts[0]
+    starts = (changed(point, affine(point.sizes["knots"], states, offset)) for offset in _constant_outputs(low, high))
+    idle = next(starts)
+    found = idle if _is_finite(idle) else next(filter(_is_finite, starts), None)
+    if found is idle and np.isfinite(high - low).any():
+        found = _off_plateau(idle, next(starts))
+    search.point = _off_singular_bounds(found) if found else idle
     if not found and point.sizes["knots"] == search.run.steps and not search.run.facts["weights"]:
         _lengthen_horizon(search)
 
@@ -139,8 +140,7 @@ def _lengthen_horizon(search: Search) -> None:
 
         def shortened(count: int, point: Rollouts = whole) -> Rollouts:
             buffers = point.buffers | {name: point.buffers[name][:count] for name in PER_KNOT}
-            short = replace(quiet, values=run.values | {"step count": np.array(float(count))}, _fixed={})
-            return rollouts_of(short, buffers, {**point.sizes, "knots": count})
+            return rollouts_of(quiet.with_timing(steps=count), buffers, {**point.sizes, "knots": count})
 
         count = steps
         while count > solved and not _is_finite(shortened(count)):
@@ -153,7 +153,10 @@ def _lengthen_horizon(search: Search) -> None:
         solved += max(1, (count - solved) * 2 // 3)
         part = Search(shortened(solved), search.bounds | {OFFSET: output_box(whole)}, search.rng)
         part.measure()
-        solve_without_noise(part) if not run.facts["random"] else warm_start(part, until=1)
+        if run.facts["random"]:
+            warm_start(part, until=1)
+        else:
+            solve_without_noise(part)
         # Without a terminal cost the last knots let go, so the rest of the horizon copies an earlier one.
         knots = np.minimum(np.arange(steps), solved * 2 // 3)
         whole = changed(whole, part.point.buffers | {name: part.point.buffers[name][knots] for name in PER_KNOT})

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..chains import CHAIN_OPTIONS, STATES, Chains, NotFinite, host_draws
+from ..chains import CHAIN_OPTIONS, STATES, Chains, NotFinite
 from ..errors import SolveError, SpecError, located
+from ..model import host_draws
 from ..options import Rule, whole
 from ..result import Estimate, Result
 from ..run import Run
-from ..time_step import has_step, with_step
+from ..time_step import has_step
 from .frames import Frames
 from .moments import moment_exponent
 from .rates import Window, converge, measure, require_settled, scales
@@ -52,7 +53,7 @@ def solve(run: Run) -> Result:
         step_bias = None
         if run.facts["continuous"] and not run.facts["has next lines"]:
             coarse = Estimate(found.mean[:count], found.stderr[:count])
-            step_bias = _change(coarse, _exponents(with_step(run, run.dt / 2), count, (), sweeps)[0])
+            step_bias = _change(coarse, _exponents(run.with_timing(dt=run.dt / 2), count, (), sweeps)[0])
             if _is_large(step_bias, coarse):
                 warnings.append(
                     f"these are the exponents of Euler's scheme with the step {run.dt:g}, and half that step changes "
@@ -135,10 +136,10 @@ def _is_large(change: Estimate, rates: Estimate) -> bool:
 def _extrapolated(run: Run, count: int, sweeps: Iterator[int]) -> tuple[Estimate, Frames]:
     """The exponents of the equation itself: those of two small steps, extrapolated to a step of zero."""
     step, orders = _first_step(run), run.options.get("p", ())
-    fine = _exponents(with_step(run, step), count, orders, sweeps)[0]
+    fine = _exponents(run.with_timing(dt=step), count, orders, sweeps)[0]
     for _ in range(_MOST_HALVINGS):
         step, coarse = step / 2, fine
-        fine, frames = _exponents(with_step(run, step), count, orders, sweeps)
+        fine, frames = _exponents(run.with_timing(dt=step), count, orders, sweeps)
         change = _change(coarse, fine)
         if not _is_large(change, fine):
             if run.facts["fourth order"]:
@@ -154,9 +155,9 @@ def _first_step(run: Run) -> float:
     """A step that is small beside the time scales at the start, and where the chains have gone after a while."""
     step = _FIRST_STEP
     for _ in range(4):
-        step = _fitted_step(Chains(with_step(run, step)).started(128))
+        step = _fitted_step(Chains(run.with_timing(dt=step)).started(128))
     for tries_left in reversed(range(0 if run.facts["affine"] else 6)):
-        chains = Chains(with_step(run, step)).started(128)
+        chains = Chains(run.with_timing(dt=step)).started(128)
         try:
             Frames(chains, "one_vector", 1, np.ones(run.facts["size"])).growth(2048)
         except NotFinite:

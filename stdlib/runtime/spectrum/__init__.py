@@ -15,7 +15,7 @@ from ..mixing import PILOT_CHAINS, require_one_class, settle
 from ..options import Rule, whole
 from ..result import Estimate, Result
 from ..run import Run
-from ..time_step import choose_step, has_step, with_step
+from ..time_step import choose_step, has_step
 from .decay import misfits
 from .galerkin import GROUPS, Modes, Projection, draw_count
 from .ladder import Ladder
@@ -29,7 +29,7 @@ _AIM, _NOTABLE, _USELESS = 2e-3, 0.03, 0.2
 
 
 def solve(run: Run) -> Result:
-    run = run if has_step(run) else with_step(run, choose_step(run))
+    run = run if has_step(run) else run.with_timing(dt=choose_step(run))
     chains, memory = _stationary_chains(run)
     spacing, looks = max(1, memory // _LOOKS_A_MEMORY), [chains.states]
     projection = Projection(Features.fitted(run, looks[0]), looks[0])

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..chains import Chains, chain_mean
+from ..chains import Chains
+from ..result import sample_mean
 from ..time_step import fastest_rate
 from .galerkin import GROUPS, Modes, Projection
 
@@ -35,7 +36,7 @@ def misfits(chains: Chains, projection: Projection, modes: Modes, visited: np.nd
         test = before[n].conj() / np.maximum(np.abs(before[n]), 1)
         terms = test * (after - predicted * before[n]) / (test * before[n]).real.mean()
         groups = terms.reshape(-1, GROUPS, chains.count // GROUPS).mean(axis=(0, 2))
-        chance = 3 * np.hypot(chain_mean(groups.real).stderr, chain_mean(groups.imag).stderr)
+        chance = 3 * np.hypot(sample_mean(groups.real).stderr, sample_mean(groups.imag).stderr)
         chance += 2 * abs(predicted) * modes.stderr[n] * run.dt * lags[n]
         slope = max(abs(predicted), np.exp(-_FOLDS)) * min(abs(per_step[n]) * lags[n], _FOLDS)
         found[n] = (abs(groups.mean()) - chance) / slope - allowed[n]

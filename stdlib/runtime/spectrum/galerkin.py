@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..chains import UNDEFINED, Chains, chain_mean, host_draws
-from ..errors import SolveError, located
+from ..chains import Chains
+from ..errors import UNDEFINED, SolveError, located
 from ..features import Features
-from ..model import Values
+from ..model import Values, host_draws
+from ..result import sample_mean
 
 GROUPS = 32  # of chains, for standard errors
 _ROUNDING = 1e-12
@@ -91,7 +92,7 @@ class Projection:
         left = np.linalg.pinv(vectors) @ inverse[1:]
         # How far each group's own sums would move each eigenvalue, to first order.
         shifts = (left.T * (moves @ right - values * (grams @ right))).sum(axis=1).T
-        stderr = np.hypot(chain_mean(shifts.real).stderr, chain_mean(shifts.imag).stderr)
+        stderr = np.hypot(sample_mean(shifts.real).stderr, sample_mean(shifts.imag).stderr)
         right = right / np.sqrt((right.conj() * (gram @ right)).sum(axis=0).real)
         # Real parts that differ only by rounding tie, and then the slower rotation comes first.
         real_parts = np.round(values.real / (np.abs(values).min() + 1e-300), 7)

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..chains import UNDEFINED, Chains, chain_mean
-from ..errors import SolveError, located
+from ..chains import Chains
+from ..errors import UNDEFINED, SolveError, located
 from ..mixing import NotSettled, tail_index
 from ..model import Values
-from ..result import Estimate
+from ..result import Estimate, sample_mean
 from ..run import Run
 from .equations import discount_factor
 from .function import ValueFunction
@@ -84,7 +84,7 @@ def _share(values: np.ndarray, control: np.ndarray) -> float:
 def _asymptotic_variance(windows: np.ndarray, duration: float) -> Estimate:
     """From sums over (windows, chains). The covariance of neighbours makes up for what their ends cut off."""
     centred = windows - windows.mean()
-    return chain_mean((centred[1:] * (centred[1:] + 2 * centred[:-1])).mean(axis=0) / duration)
+    return sample_mean((centred[1:] * (centred[1:] + 2 * centred[:-1])).mean(axis=0) / duration)
 
 
 def averages(source: Chains, h: ValueFunction, memory: int | None, budget: float = BUDGET) -> Averages:
@@ -114,12 +114,12 @@ def averages(source: Chains, h: ValueFunction, memory: int | None, budget: float
     variances = {name: _asymptotic_variance(each, length * run.dt) for name, each in sums.items()}
     variances = variances if run.facts["step draws"] else {}
     reports = {
-        name: chain_mean(np.mean([each[f"report {name}"] for each in windows], axis=0) / length)
+        name: sample_mean(np.mean([each[f"report {name}"] for each in windows], axis=0) / length)
         for name, _, _ in run.facts["reports"]
     }
     if alpha == 1:
         return Averages(
-            chain_mean(level / run.dt), -height.mean() / length, reports or None, variances or None, warning
+            sample_mean(level / run.dt), -height.mean() / length, reports or None, variances or None, warning
         )
     value = _from_start(chains, h, at_start, first, left, alpha**lead * level / (1 - alpha))
     return Averages(value, level.mean() / (1 - alpha), reports or None, variances or None, warning)
@@ -133,11 +133,11 @@ def _from_start(
     values = sums["discounted cost"] + martingale + left + tail
     values = values + _share(values, martingale) * martingale
     if not chains.run.facts["start draws"]:
-        return chain_mean(values)
+        return sample_mean(values)
     # Starts are cheap, so many more of them take the spread of h out of the error.
     starts = max(chains.count, min(1 << 19, (1 << 23) // len(h.theta)))
-    share, many = _share(values, at_start), chain_mean(h.values(chains.started(starts).states))
-    rest = chain_mean(values + share * at_start)
+    share, many = _share(values, at_start), sample_mean(h.values(chains.started(starts).states))
+    rest = sample_mean(values + share * at_start)
     return Estimate(rest.mean - share * many.mean, math.hypot(rest.stderr, share * many.stderr))
 
 
@@ -157,7 +157,7 @@ def _judge(chains: Chains, cost: np.ndarray) -> str | None:
     """Refuses an average that drifts or has no mean, and warns of one that has no variance."""
     if chains.count < _FEWEST_CHAINS:
         return None
-    place, change = chains.run.facts["costs"][0], chain_mean(cost[-1] - cost[0])
+    place, change = chains.run.facts["costs"][0], sample_mean(cost[-1] - cost[0])
     if abs(change.mean) > 5 * change.stderr + 1e-6 * abs(cost.mean()):
         message = f"the chain is not ergodic, or mixes too slowly: after {chains.age:,} steps, the cost still drifts"
         raise NotSettled(located(place, message, "set a much longer burn_in"))

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..chains import UNDEFINED, Chains, NotFinite
-from ..errors import SpecError, located
+from ..chains import Chains, NotFinite
+from ..errors import UNDEFINED, SpecError, located
 from ..features import Features
 from ..mixing import Mixing, settle
 from ..model import Values

@@ -17,7 +17,7 @@ from ..options import Rule
 from ..policy import Formula
 from ..result import Result
 from ..run import Run
-from ..time_step import choose_step, has_step, with_step
+from ..time_step import choose_step, has_step
 from .answer import Answer, extrapolated, rests_on_bound
 from .averages import BUDGET, averages
 from .equations import Equations, discount_factor
@@ -45,8 +45,8 @@ def solve(run: Run, kind: type[Equations]) -> Result:
     step = choose_step(run)
     # The finer run covers the same time.
     doubled = {name: 2 * run.options[name] for name in CHAIN_OPTIONS if name in run.options}
-    fine = replace(with_step(run, step / 2), options=run.options | doubled)
-    return extrapolated(_answer(with_step(run, step), kind, sweeps), _answer(fine, kind, sweeps)).result()
+    fine = replace(run.with_timing(dt=step / 2), options=run.options | doubled)
+    return extrapolated(_answer(run.with_timing(dt=step), kind, sweeps), _answer(fine, kind, sweeps)).result()
 
 
 def _answer(run: Run, kind: type[Equations], sweeps: Iterator[int]) -> Answer:

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..chains import Chains, chain_mean
+from ..chains import Chains
 from ..errors import SolveError, located
 from ..mixing import NotSettled, tail_index
+from ..result import sample_mean
 from ..tall import mean_products
 from .equations import Equations, Window
 
@@ -63,7 +64,7 @@ def _drifts(windows: Sequence[Window], unknowns: np.ndarray) -> bool:
         each.residuals / each.steps + (each.matrix @ (each.guess - unknowns))[:, None]
         for each in (windows[0], windows[-1])
     )
-    change = chain_mean(last - first)
+    change = sample_mean(last - first)
     floor = 1e-5 * np.abs(windows[-1].matrix @ unknowns).max()
     return first.shape[1] >= 64 and bool((np.abs(change.mean) > 5.5 * change.stderr + floor).any())
 

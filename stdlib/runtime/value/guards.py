@@ -6,10 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..chains import Chains, chain_mean, host_draws, state_at
+from ..chains import Chains, state_at
 from ..errors import Place, SolveError, located
 from ..features import Features
 from ..mixing import Mixing, settle, tail_index
+from ..model import host_draws
+from ..result import sample_mean
 
 _MOST_DOUBLINGS, _OLDEST = 12, 1 << 20
 _DOUBTFUL_INDEX, _FURTHER_LOOKS = 4.0, 32
@@ -28,7 +30,7 @@ def settle_with_sensitivity(pilot: Chains, decay: float) -> Mixing:
     for _ in range(_MOST_DOUBLINGS):
         if not np.isfinite(looks[-1]).all():
             break
-        growth = chain_mean(np.log1p(looks[-1]) - np.log1p(looks[-2]))
+        growth = sample_mean(np.log1p(looks[-1]) - np.log1p(looks[-2]))
         if (np.abs(growth.mean) <= 0.1 + 4 * growth.stderr).all():
             del looks[:-2]
             if (index := _tail_index(looks)) < _DOUBTFUL_INDEX:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..chains import UNDEFINED, Chains, host_draws
-from ..errors import SolveError, located
+from ..chains import Chains
+from ..errors import UNDEFINED, SolveError, located
 from ..features import Features
-from ..model import Values
+from ..model import Values, host_draws
 from ..tall import mean_products, product, regression, triangle
 from .averages import Averager
 from .critic import Critic

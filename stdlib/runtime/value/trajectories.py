@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ..chains import Chains, host_draws
+from ..chains import Chains
 from ..errors import SolveError, SpecError
-from ..model import Values
+from ..model import Values, host_draws
 from ..options import COMMON, whole
 from ..result import Trajectories
 from ..run import Run
-from ..time_step import has_step, with_step
+from ..time_step import has_step
 from .equations import discount_factor
 
 
@@ -34,7 +34,7 @@ def simulate(
     except ValueError as wanted:
         raise SpecError(f"paths, seed and steps must be whole numbers; one of them is not {wanted}") from None
     run = solved.with_params(params)
-    run = replace(run if has_step(run) else with_step(run, solved.dt), options={"seed": seed})
+    run = replace(run if has_step(run) else run.with_timing(dt=solved.dt), options={"seed": seed})
     chains, facts, alpha = Chains(run, buffers=buffers).started(paths), run.facts, discount_factor(run)
     generator, states, actions, cost = chains.generator(), [chains.states], [], np.zeros(paths)
     for step in range(steps):
