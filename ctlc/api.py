@@ -51,7 +51,7 @@ def load_result(path: str | os.PathLike[str], *, backend: str | None = None, dev
 
     They run on `backend`: by default the one that solved it, or numba if that was torch and torch is not installed.
     """
-    from ctlc.stdlib.runtime.saving import SavedResult
+    from ctlc.stdlib.runtime.storage.saving import SavedResult
 
     saved = SavedResult(path)
     usual = "numba" if saved.backend == "torch" and not importlib.util.find_spec("torch") else saved.backend
@@ -92,7 +92,7 @@ class _Compilation:
         with self._generating:
             stored = self._recall(algorithm) or self._store_algorithm(algorithm)
         kernels = next(path for path in stored if path.endswith("/kernels.py"))
-        return self._cache.module(stored[0]), self._cache.module(kernels)
+        return Loaded(*map(self._cache.module, (stored[0], stored[1], kernels)))
 
     def _index_key(self) -> str | None:
         """What names this compilation in the index, or None where the checker has something to say first."""
@@ -152,6 +152,7 @@ class _Compilation:
         kernels = {name: text.encode() for name, text in sources.kernels.items()}
         stored = [
             *self._cache.store("algorithm", {"algorithm.py": sources.algorithm.encode()}),
+            *self._cache.store("driver", {"driver.py": sources.driver.encode()}, source_digest()),
             # Machine code is cached beside the kernels, and holds the primitives of the back end's run time.
             *self._cache.store("kernels", kernels, source_digest(target.runtime)),
         ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ctlc.compiler.driver_code import driver_source
 from ctlc.compiler.hoisting import hoist
 from ctlc.compiler.model_code import algorithm_source, model_data, model_source
 from ctlc.compiler.problem import Problem
@@ -22,6 +23,7 @@ class Sources:
     """What is generated for one algorithm."""
 
     algorithm: str  # the text of algorithm.py
+    driver: str  # and of driver.py
     kernels: dict[str, str]  # texts by file name; no param's value is in them
 
 
@@ -35,7 +37,8 @@ def generate_algorithm(problem: Problem, name: str, target: Target, root: str) -
     plan = with_decision(ALGORITHMS[name].plan(problem, target))
     hoisted = [hoist(kernel) for kernel in plan.kernels]
     plan = replace(plan, functions=[*plan.functions, *(inputs for _, inputs in hoisted)])
-    return Sources(algorithm_source(name, plan, root), dict(target.emit([kernel for kernel, _ in hoisted], root)))
+    kernels = dict(target.emit([kernel for kernel, _ in hoisted], root))
+    return Sources(algorithm_source(name, plan, root), driver_source(ALGORITHMS[name], root), kernels)
 
 
 def verify(problem: Problem) -> None:
@@ -51,7 +54,7 @@ def verify(problem: Problem) -> None:
     for line in model.solves:
         _require_suited(problem, line.algorithm)
         if line.options:
-            checked_options(line.algorithm, line, values, {})
+            checked_options(line.algorithm, ALGORITHMS[line.algorithm].OPTIONS, line, values, {})
 
 
 def _require_suited(problem: Problem, name: str) -> None:

@@ -18,7 +18,7 @@ from ctlc.compiler.indexing import rewrite
 from ctlc.compiler.model_code import model_data, model_source
 from ctlc.compiler.problem import PARTICLE, Problem
 from ctlc.stdlib.algorithms import objection
-from ctlc.stdlib.policies import NEURON, Network, project, smooth_flag
+from ctlc.stdlib.finite.policies import NEURON, Network, project, smooth_flag
 from ctlc.stdlib.runtime.model import Values, unknown
 from ctlc.stdlib.runtime.result import Result
 

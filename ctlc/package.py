@@ -56,6 +56,7 @@ def package_files(problem: Problem, target: Target) -> dict[str, bytes]:
             continue
         texts[f"{name}/__init__.py"] = f'"""The code generated for {name}."""\n'
         texts[f"{name}/algorithm.py"] = sources.algorithm
+        texts[f"{name}/driver.py"] = sources.driver
         texts |= {f"{name}/{file}": text for file, text in sources.kernels.items()}
     suited = [name for name, reason in objections.items() if reason is None]
     texts["__init__.py"] = _INIT.format(
@@ -66,7 +67,7 @@ def package_files(problem: Problem, target: Target) -> dict[str, bytes]:
     )
     files = {name: text.encode() for name, text in texts.items()}
     assert problem.spec
-    return files | {"data.npz": packed_data(problem), "spec.npz": problem.spec.packed()} | _runtime_copy(target, suited)
+    return files | {"data.npz": packed_data(problem), "spec.npz": problem.spec.packed()} | _runtime_copy(target, files)
 
 
 def _description(problem: Problem, target: Target, algorithms: list[str]) -> str:
@@ -87,8 +88,8 @@ def _escaped(text: str) -> str:
     return "".join(escapes.get(c, c if c.isprintable() else ascii(c)[1:-1]) for c in text)
 
 
-def _runtime_copy(target: Target, algorithms: Iterable[str]) -> dict[str, bytes]:
-    """The back end's run time, the solver, the drivers, and all that these import."""
+def _runtime_copy(target: Target, generated: dict[str, bytes]) -> dict[str, bytes]:
+    """The back end's run time, and all that it and the generated files import."""
     files = {
         f"{package.replace('.', '/')}/{name}": file
         for package in (_RUNTIME, target.runtime)
@@ -96,7 +97,9 @@ def _runtime_copy(target: Target, algorithms: Iterable[str]) -> dict[str, bytes]
     }
     own = target.runtime.replace(".", "/")
     pending = [path for path in files if path.startswith(f"{own}/")]
-    pending += _paths(files, [f"{_RUNTIME}.{name}" for name in ("solver", *algorithms)])
+    for path, source in generated.items():
+        modules = _imports(f"package/{path}", source) if path.endswith(".py") else []
+        pending += _paths(files, [module.replace(f"package.{_COPY}.", "ctlc.") for module in modules])
     copied: dict[str, bytes] = {}
     while pending:
         path = pending.pop()

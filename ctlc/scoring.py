@@ -13,9 +13,9 @@ import ctlc
 from ctlc.compiler.arrays import read
 from ctlc.stdlib.runtime.display.table import rows as table_rows
 from ctlc.stdlib.runtime.errors import SpecError
+from ctlc.stdlib.runtime.finite.rollouts import Moments
 from ctlc.stdlib.runtime.options import COMMON, whole
 from ctlc.stdlib.runtime.result import Estimate, Result
-from ctlc.stdlib.runtime.rollouts import Moments
 from ctlc.stdlib.runtime.solver import Solver
 from ctlc.world import Source, World
 

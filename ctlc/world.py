@@ -22,14 +22,14 @@ from ctlc.compiler.model_code import algorithm_source, model_data, model_source
 from ctlc.compiler.operations import add, mul, where
 from ctlc.compiler.problem import DT, STEP, Control, Domain, Draw, Problem
 from ctlc.compiler.program import Function, Plan
-from ctlc.stdlib.law import dated_cost
-from ctlc.stdlib.policies import project, split, state_vector
+from ctlc.stdlib.finite.law import dated_cost
+from ctlc.stdlib.finite.policies import project, split, state_vector
+from ctlc.stdlib.finite.stopping import ALIVE, Stopping
 from ctlc.stdlib.runtime.errors import SolveError, SpecError
 from ctlc.stdlib.runtime.model import Values, evaluate
 from ctlc.stdlib.runtime.result import Result
 from ctlc.stdlib.runtime.solver import Solver
 from ctlc.stdlib.runtime.spec import Spec
-from ctlc.stdlib.stopping import ALIVE, Stopping
 
 Source = str | os.PathLike[str] | Solver | Result
 _FEATURES = ("cost at", "jumps", "stop when")

@@ -47,7 +47,7 @@ def spec_kernels(spec, backend):
     """The generated `kernels.py` of each algorithm that a spec names."""
     solver = ctlc.compile(spec, backend=backend)
     names = [line.algorithm for line in solver._model.solves] or [solver._model.default]
-    return {name: solver._load(name)[1] for name in names}
+    return {name: solver._load(name).kernels for name in names}
 
 
 class _Enough(Exception):

@@ -15,8 +15,8 @@ from ctlc.compiler.graph import Buffer, Level, buffers_read
 from ctlc.compiler.hoisting import hoist
 from ctlc.compiler.problem import DT
 from ctlc.compiler.target import find_target
-from ctlc.stdlib.adjoint import sweep_kernel
-from ctlc.stdlib.closed_loop import ClosedLoop
+from ctlc.stdlib.finite.adjoint import sweep_kernel
+from ctlc.stdlib.finite.closed_loop import ClosedLoop
 from ctlc.stdlib.runtime.device import Paths, sized
 
 

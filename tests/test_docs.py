@@ -18,8 +18,7 @@ from test_notebook import shell  # noqa: F401
 import ctlc
 from ctlc.build import verify
 from ctlc.compiler.checker import check_source
-from ctlc.stdlib import algorithms, runtime
-from ctlc.stdlib.runtime.solver import driver
+from ctlc.stdlib import algorithms
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -33,7 +32,7 @@ def short_runs(monkeypatch):
     solve = ctlc.Solver.solve
 
     def briefly(self, /, algorithm=None, **options):
-        known = driver(algorithm or self._model.default).OPTIONS
+        known = algorithms.ALGORITHMS[algorithm or self._model.default].OPTIONS
         return solve(self, algorithm, **{name: size for name, size in SIZES.items() if name in known} | options)
 
     monkeypatch.setattr(ctlc.Solver, "solve", briefly)
@@ -110,8 +109,7 @@ def test_the_example_of_an_algorithm_runs(tmp_path, monkeypatch):
             file = tmp_path / text.splitlines()[0].removeprefix("# stdlib/")
             file.parent.mkdir()
             file.write_text(text)
-    for package, name in ((algorithms, "algorithms"), (runtime, "runtime")):
-        monkeypatch.setattr(package, "__path__", [*package.__path__, str(tmp_path / name)])
+    monkeypatch.setattr(algorithms, "__path__", [*algorithms.__path__, str(tmp_path / "algorithms")])
     monkeypatch.setitem(algorithms.ALGORITHMS, "tail", importlib.import_module("ctlc.stdlib.algorithms.tail"))
     tail = ctlc.compile(source=DECAY).solve("tail").reports["tail"]
     spread = 0.2 * (2 * 0.1 * sum(0.95 ** (2 * k) for k in range(10))) ** 0.5

@@ -61,7 +61,7 @@ def test_a_recompiled_package_runs_the_new_spec(tmp_path):
 
 def test_a_package_holds_only_what_it_needs_and_is_the_same_each_time():
     files = files_of(DECAY)
-    assert "_ctlc/stdlib/runtime/simulate.py" in files
+    assert {"simulate/driver.py", "_ctlc/stdlib/runtime/finite/rollouts.py"} <= set(files)
     assert not [name for name in files if re.search("langevin|torch|compiler|printer", name)]
     assert not [name for name, content in files.items() if re.search(rb"(?m)^\s*(from|import) ctlc\b", content)]
     assert files == files_of(DECAY)

@@ -25,10 +25,10 @@ from ctlc.compiler.program import Function, Plan
 from ctlc.compiler.tangents import Tangent
 from ctlc.dsl import syntax
 from ctlc.dsl.parser import parse, parse_expression
-from ctlc.stdlib.policies import split
+from ctlc.stdlib.endless.stationary import Chain, stationary_objection
+from ctlc.stdlib.finite.policies import split
 from ctlc.stdlib.runtime.errors import SpecError
 from ctlc.stdlib.runtime.model import evaluate
-from ctlc.stdlib.stationary import Chain, stationary_objection
 
 _REPORT = "candidate V"  # with a space, so that no report of the spec has this name
 _DRAWS, _ASCENTS = 128, 40

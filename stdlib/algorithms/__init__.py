@@ -1,8 +1,8 @@
 """The algorithms: each module in this package is one, under the module's name.
 
 A module has `FEATURES`, those of `Problem.features` that it handles; `objection(problem)`, which says why a problem
-does not suit it; and `plan(problem, target)`. Its driver, with `OPTIONS` and `solve(run)`, has the same name under
-`runtime/`.
+does not suit it; `plan(problem, target)`; and its driver, `OPTIONS` and `solve(run)`. The driver is copied into the
+generated code, so of ctlc it may use only `runtime/`, where the long ones live.
 """
 
 from __future__ import annotations

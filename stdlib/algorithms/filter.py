@@ -12,9 +12,12 @@ from ctlc.compiler.graph import Buffer, Level, Node
 from ctlc.compiler.problem import Draw, Problem
 from ctlc.compiler.program import Function, Kernel, Plan, put
 from ctlc.compiler.target import Target
-from ctlc.stdlib.closed_loop import ClosedLoop
-from ctlc.stdlib.policies import split, state_vector
-from ctlc.stdlib.rollout import finite_horizon_objection, rollout_facts
+from ctlc.stdlib.finite.closed_loop import ClosedLoop
+from ctlc.stdlib.finite.policies import split, state_vector
+from ctlc.stdlib.finite.rollout import finite_horizon_objection, rollout_facts
+from ctlc.stdlib.runtime.filter import OPTIONS, solve
+
+__all__ = ["FEATURES", "OPTIONS", "objection", "plan", "solve"]
 
 FEATURES: tuple[str, ...] = ()
 

@@ -13,16 +13,19 @@ from ctlc.compiler.indexing import gather
 from ctlc.compiler.problem import PARTICLE, Domain, Draw, Problem, Reference
 from ctlc.compiler.program import Function, Kernel, Plan, put
 from ctlc.compiler.target import Target
-from ctlc.stdlib import closed_loop
-from ctlc.stdlib.adjoint import sweep_kernel
-from ctlc.stdlib.bound import with_bound
-from ctlc.stdlib.closed_loop import ClosedLoop
-from ctlc.stdlib.constraints import constraint_facts, with_penalties
-from ctlc.stdlib.policies import smooth_flag
-from ctlc.stdlib.rollout import finite_horizon_objection, forward_kernel, rollout_facts, rollout_functions
-from ctlc.stdlib.roughness import Suspects
-from ctlc.stdlib.shaking import can_shake, shaking_kernels
-from ctlc.stdlib.smoothing import Kinks
+from ctlc.stdlib.finite import closed_loop
+from ctlc.stdlib.finite.adjoint import sweep_kernel
+from ctlc.stdlib.finite.closed_loop import ClosedLoop
+from ctlc.stdlib.finite.constraints import constraint_facts, with_penalties
+from ctlc.stdlib.finite.policies import smooth_flag
+from ctlc.stdlib.finite.rollout import finite_horizon_objection, forward_kernel, rollout_facts, rollout_functions
+from ctlc.stdlib.finite.roughness import Suspects
+from ctlc.stdlib.finite.shaking import can_shake, shaking_kernels
+from ctlc.stdlib.finite.smoothing import Kinks
+from ctlc.stdlib.runtime.langevin import OPTIONS, solve
+from ctlc.stdlib.structure.bound import with_bound
+
+__all__ = ["FEATURES", "OPTIONS", "objection", "plan", "solve"]
 
 FEATURES = (*closed_loop.FEATURES, "constraint")
 

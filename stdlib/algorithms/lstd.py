@@ -5,11 +5,16 @@ from __future__ import annotations
 from ctlc.compiler.problem import Problem
 from ctlc.compiler.program import Plan
 from ctlc.compiler.target import Target
-from ctlc.stdlib.features import Features
-from ctlc.stdlib.stationary import Chain
-from ctlc.stdlib.value_plan import value_objection, value_plan
+from ctlc.stdlib.endless.features import Features
+from ctlc.stdlib.endless.stationary import Chain
+from ctlc.stdlib.endless.value_plan import value_objection, value_plan
+from ctlc.stdlib.runtime.result import Result
+from ctlc.stdlib.runtime.run import Run
+from ctlc.stdlib.runtime.value import evaluation
+from ctlc.stdlib.runtime.value.equations import ValueEquations
 
 FEATURES: tuple[str, ...] = ()
+OPTIONS = evaluation.OPTIONS
 
 
 def objection(problem: Problem) -> str | None:
@@ -19,3 +24,7 @@ def objection(problem: Problem) -> str | None:
 def plan(problem: Problem, target: Target) -> Plan:
     chain = Chain(problem)
     return value_plan(chain, Features(problem, chain.x), on_gradients=False)
+
+
+def solve(run: Run) -> Result:
+    return evaluation.solve(run, ValueEquations)

@@ -10,8 +10,11 @@ from ctlc.compiler.operations import add, apply, div, mul, real, sub, where
 from ctlc.compiler.problem import DT, STEP, Motion, Problem
 from ctlc.compiler.program import Kernel, Plan, put
 from ctlc.compiler.target import Target
-from ctlc.stdlib.closed_loop import STEPS
-from ctlc.stdlib.stationary import Chain, stationary_objection
+from ctlc.stdlib.endless.stationary import Chain, stationary_objection
+from ctlc.stdlib.finite.closed_loop import STEPS
+from ctlc.stdlib.runtime.lyapunov import OPTIONS, solve
+
+__all__ = ["FEATURES", "OPTIONS", "objection", "plan", "solve"]
 
 FEATURES: tuple[str, ...] = ()
 _ROUNDING = 1e-28  # a vector that keeps less of its square beside the earlier ones depends on them

@@ -13,11 +13,14 @@ from ctlc.compiler.problem import Control, Problem
 from ctlc.compiler.program import Function, Plan
 from ctlc.compiler.tangents import Tangent
 from ctlc.compiler.target import Target
-from ctlc.stdlib.features import Features
-from ctlc.stdlib.policies import split, state_vector
-from ctlc.stdlib.stationary import Chain
-from ctlc.stdlib.traces import coefficients
-from ctlc.stdlib.value_plan import value_objection, value_plan
+from ctlc.stdlib.endless.features import Features
+from ctlc.stdlib.endless.stationary import Chain
+from ctlc.stdlib.endless.traces import coefficients
+from ctlc.stdlib.endless.value_plan import value_objection, value_plan
+from ctlc.stdlib.finite.policies import split, state_vector
+from ctlc.stdlib.runtime.value.control import OPTIONS, solve
+
+__all__ = ["FEATURES", "OPTIONS", "objection", "plan", "solve"]
 
 FEATURES: tuple[str, ...] = ()
 _RAMPS, _MOST_RAMPED = 16, 2  # for each action, if there are so few

@@ -9,14 +9,17 @@ from ctlc.compiler.arrays import Array, scalar
 from ctlc.compiler.problem import Problem
 from ctlc.compiler.program import Plan
 from ctlc.compiler.target import Target
-from ctlc.stdlib.closed_loop import ClosedLoop
-from ctlc.stdlib.degrees import meet
+from ctlc.stdlib.finite.closed_loop import ClosedLoop
+from ctlc.stdlib.finite.rollout import finite_horizon_objection, forward_kernel, rollout_facts
 from ctlc.stdlib.relaxed.actions import coordinate_count
 from ctlc.stdlib.relaxed.functions import host_facts, host_functions
 from ctlc.stdlib.relaxed.hamiltonian import Hamiltonian
 from ctlc.stdlib.relaxed.kernels import detail_names, end_kernel, start_kernel, step_kernel
 from ctlc.stdlib.relaxed.statistics import Tangled
-from ctlc.stdlib.rollout import finite_horizon_objection, forward_kernel, rollout_facts
+from ctlc.stdlib.runtime.relaxed import OPTIONS, solve
+from ctlc.stdlib.structure.degrees import meet
+
+__all__ = ["FEATURES", "OPTIONS", "objection", "plan", "solve"]
 
 FEATURES = ("avg over controls",)
 _MOST_STATES_WITH_VALUES = 6

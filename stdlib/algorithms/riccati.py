@@ -11,11 +11,14 @@ from ctlc.compiler.operations import add, apply, real, sub, where
 from ctlc.compiler.problem import STEP, Draw, Problem
 from ctlc.compiler.program import Plan
 from ctlc.compiler.target import Target
-from ctlc.stdlib.closed_loop import ClosedLoop
-from ctlc.stdlib.degrees import meet
-from ctlc.stdlib.policies import split, state_vector
-from ctlc.stdlib.quadratic import LinearQuadratic, not_quadratic
-from ctlc.stdlib.rollout import forward_kernel, rollout_facts, rollout_functions
+from ctlc.stdlib.finite.closed_loop import ClosedLoop
+from ctlc.stdlib.finite.policies import split, state_vector
+from ctlc.stdlib.finite.rollout import forward_kernel, rollout_facts, rollout_functions
+from ctlc.stdlib.runtime.riccati import OPTIONS, solve
+from ctlc.stdlib.structure.degrees import meet
+from ctlc.stdlib.structure.quadratic import LinearQuadratic, not_quadratic
+
+__all__ = ["FEATURES", "OPTIONS", "objection", "plan", "solve"]
 
 FEATURES: tuple[str, ...] = ()
 

@@ -12,9 +12,12 @@ from ctlc.compiler.problem import Basis, Problem
 from ctlc.compiler.program import Function, Plan
 from ctlc.compiler.tangents import Tangent
 from ctlc.compiler.target import Target
-from ctlc.stdlib.features import Features, basis_objection
-from ctlc.stdlib.policies import state_vector
-from ctlc.stdlib.stationary import Chain, advance_kernel, stationary_objection
+from ctlc.stdlib.endless.features import Features, basis_objection
+from ctlc.stdlib.endless.stationary import Chain, advance_kernel, stationary_objection
+from ctlc.stdlib.finite.policies import state_vector
+from ctlc.stdlib.runtime.spectrum import OPTIONS, solve
+
+__all__ = ["FEATURES", "OPTIONS", "objection", "plan", "solve"]
 
 FEATURES: tuple[str, ...] = ()
 _HIGHEST_DEGREES = {1: 16, 2: 10, 3: 6, 4: 4, 5: 4, 6: 3, 7: 3}  # by the number of states, and 2 for more

@@ -1,5 +1,9 @@
 """thompson: every episode follows the best policy for a draw from the posterior."""
 
 from ctlc.stdlib.learning import FEATURES, objection, plan
+from ctlc.stdlib.runtime.learning import schedules
+from ctlc.stdlib.runtime.learning.experiment import solve
 
-__all__ = ["FEATURES", "objection", "plan"]
+__all__ = ["FEATURES", "objection", "plan", "solve"]
+
+OPTIONS = schedules.RULES["thompson"]

@@ -9,15 +9,15 @@ from ctlc.compiler import arrays, graph
 from ctlc.compiler.problem import Problem
 from ctlc.compiler.program import Plan
 from ctlc.compiler.target import Target
-from ctlc.stdlib.degrees import excess
+from ctlc.stdlib.finite.rollout import finite_horizon_objection, rollout_facts
 from ctlc.stdlib.learning.convex import ConvexPlanner
 from ctlc.stdlib.learning.episodes import Planner, act_kernel, episodes_kernel, forward_kernel
 from ctlc.stdlib.learning.minimise import descent_work, searches
 from ctlc.stdlib.learning.quadratic import QuadraticPlanner, is_quadratic
 from ctlc.stdlib.learning.regression import Regression, regression_objection
 from ctlc.stdlib.learning.system import System
-from ctlc.stdlib.quadratic import LinearQuadratic, is_bounded
-from ctlc.stdlib.rollout import finite_horizon_objection, rollout_facts
+from ctlc.stdlib.structure.degrees import excess
+from ctlc.stdlib.structure.quadratic import LinearQuadratic, is_bounded
 
 FEATURES: tuple[str, ...] = ()
 _MOST_FITTED_STATES = 12  # a quadratic in them is fitted at every step

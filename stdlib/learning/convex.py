@@ -15,11 +15,11 @@ from ctlc.compiler.operations import add, apply, clip, div, mul, neg, real, sub,
 from ctlc.compiler.problem import STEP
 from ctlc.compiler.program import Function, Kernel, put
 from ctlc.compiler.tangents import Tangent, unit_vector
+from ctlc.stdlib.finite.policies import project, split
 from ctlc.stdlib.learning.exploration import dithered
 from ctlc.stdlib.learning.minimise import idle_action, minimise
 from ctlc.stdlib.learning.polynomials import matrix, size_of
 from ctlc.stdlib.learning.system import System, local, scaled, table
-from ctlc.stdlib.policies import project, split
 
 _BUMP = "bumps"
 

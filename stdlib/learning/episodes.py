@@ -11,12 +11,12 @@ from ctlc.compiler.graph import ZERO, Buffer, Node, integer
 from ctlc.compiler.operations import add, apply, mul, real, sub, total, where
 from ctlc.compiler.problem import STEP, Draw
 from ctlc.compiler.program import Effect, Function, Kernel, put
-from ctlc.stdlib.closed_loop import STEPS
+from ctlc.stdlib.finite.closed_loop import STEPS
+from ctlc.stdlib.finite.policies import split
+from ctlc.stdlib.finite.rollout import COST
 from ctlc.stdlib.learning.exploration import exploring
 from ctlc.stdlib.learning.regression import Regression, products
 from ctlc.stdlib.learning.system import System, local, table, upper
-from ctlc.stdlib.policies import split
-from ctlc.stdlib.rollout import COST
 
 _DITHER_STREAM = 2**30
 _EXPLORES = integer("explores")

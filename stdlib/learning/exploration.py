@@ -6,8 +6,8 @@ from ctlc.compiler import arrays
 from ctlc.compiler.arrays import Array, elementwise, scalar
 from ctlc.compiler.operations import add, apply, div, is_finite, mul, sub, where
 from ctlc.compiler.problem import Control
+from ctlc.stdlib.finite.policies import project, split
 from ctlc.stdlib.learning.system import System, scaled
-from ctlc.stdlib.policies import project, split
 
 _INSIDE = 1e-300  # keeps a log a defined at a corner of the simplex
 

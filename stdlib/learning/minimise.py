@@ -16,10 +16,10 @@ from ctlc.compiler.graph import ONE, ZERO, Node, const, integer
 from ctlc.compiler.operations import add, apply, clip, div, is_finite, mul, neg, sub, total, where
 from ctlc.compiler.program import Kernel, put
 from ctlc.compiler.tangents import Tangent
-from ctlc.stdlib.closed_loop import work
+from ctlc.stdlib.finite.closed_loop import work
+from ctlc.stdlib.finite.policies import project
 from ctlc.stdlib.learning.polynomials import dot, entries, vector
 from ctlc.stdlib.learning.system import System, local, scaled
-from ctlc.stdlib.policies import project
 
 _SMALLEST, _LARGEST = 1e-12, 1e12  # the sizes of action that are searched
 _HALVINGS = 14  # of the bracket's logarithm, before a secant step

@@ -12,7 +12,7 @@ from ctlc.compiler.arrays import Array, scalar
 from ctlc.compiler.graph import ONE, ZERO, Axis, Buffer, Node, whole
 from ctlc.compiler.indexing import gather
 from ctlc.compiler.operations import add, apply, div, mul, neg, real, sub, total, where
-from ctlc.stdlib.degrees import without_roots
+from ctlc.stdlib.structure.degrees import without_roots
 
 Polynomial = dict[tuple[int, ...], Node]  # by monomial: the sorted places of its variables among all the entries
 

@@ -14,12 +14,12 @@ from ctlc.compiler.graph import ONE, ZERO, Buffer, Level, Node
 from ctlc.compiler.operations import add, apply, div, mul, neg, sub, total, where
 from ctlc.compiler.problem import STEP, Problem
 from ctlc.compiler.program import Function, Kernel, put
-from ctlc.stdlib.closed_loop import STEPS
-from ctlc.stdlib.degrees import degree
+from ctlc.stdlib.finite.closed_loop import STEPS
+from ctlc.stdlib.finite.policies import split
 from ctlc.stdlib.learning.polynomials import Polynomial, dot, entries, expand, factorise, matrix, vector
 from ctlc.stdlib.learning.system import System, local, table, upper
-from ctlc.stdlib.policies import split
-from ctlc.stdlib.quadratic import not_quadratic
+from ctlc.stdlib.structure.degrees import degree
+from ctlc.stdlib.structure.quadratic import not_quadratic
 
 _ROUNDING = 1e-12
 

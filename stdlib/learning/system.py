@@ -10,9 +10,9 @@ from ctlc.compiler.graph import Buffer, Level, Node
 from ctlc.compiler.indexing import rewrite
 from ctlc.compiler.operations import apply, mul, real
 from ctlc.compiler.problem import Problem
-from ctlc.stdlib.closed_loop import ClosedLoop
+from ctlc.stdlib.finite.closed_loop import ClosedLoop
+from ctlc.stdlib.finite.policies import split, state_vector
 from ctlc.stdlib.learning.polynomials import size_of
-from ctlc.stdlib.policies import split, state_vector
 
 REPLICA = apply("index", graph.load(Buffer("replica number", (), Level.PATH)))
 

@@ -10,7 +10,7 @@ from ctlc.compiler.arrays import Array, elementwise, read, scalar
 from ctlc.compiler.graph import ZERO, Buffer, Level, Node
 from ctlc.compiler.operations import add, apply, clip, div, is_finite, mul, neg, sub, where
 from ctlc.compiler.problem import Domain
-from ctlc.stdlib.policies import split
+from ctlc.stdlib.finite.policies import split
 
 NARROWEST = 1e-30  # bounds that meet count as this far apart
 

@@ -14,8 +14,8 @@ from ctlc.compiler.indexing import sum_over
 from ctlc.compiler.operations import add, mul, sub, total
 from ctlc.compiler.problem import STEP, ActionReference, Domain
 from ctlc.compiler.program import Function
-from ctlc.stdlib.closed_loop import is_costly
-from ctlc.stdlib.policies import split
+from ctlc.stdlib.finite.closed_loop import is_costly
+from ctlc.stdlib.finite.policies import split
 from ctlc.stdlib.relaxed.actions import Chart, coordinate_count
 from ctlc.stdlib.relaxed.hamiltonian import Hamiltonian
 from ctlc.stdlib.relaxed.notation import local, scaled

@@ -14,12 +14,12 @@ from ctlc.compiler.derivatives import Gradient
 from ctlc.compiler.graph import ONE, REDUCTIONS, ZERO, Axis, Buffer, Level, Node, Part, integer, position, walk
 from ctlc.compiler.operations import add, apply, div, mul, real, sub, total, where
 from ctlc.compiler.problem import DT, Problem
-from ctlc.stdlib.degrees import degree, meet, without_roots
-from ctlc.stdlib.policies import project, split
+from ctlc.stdlib.finite.policies import project, split
 from ctlc.stdlib.relaxed.actions import NARROWEST, Chart, intersection
 from ctlc.stdlib.relaxed.notation import outer, scaled, shared
 from ctlc.stdlib.relaxed.statistics import Statistic, Statistics
 from ctlc.stdlib.relaxed.value import Value
+from ctlc.stdlib.structure.degrees import degree, meet, without_roots
 
 TEMPERATURE = shared("the temperature").node
 HALVED = real(integer("halved"))  # 1 where steps are half as long as those that the law was found for

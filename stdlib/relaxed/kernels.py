@@ -12,8 +12,8 @@ from ctlc.compiler.graph import ZERO, Buffer, Node, integer
 from ctlc.compiler.operations import add, apply, clip, mul, neg, real, sign, sub, total
 from ctlc.compiler.problem import DT, STEP, Draw, Problem
 from ctlc.compiler.program import Kernel, put
-from ctlc.stdlib.halving import can_halve
-from ctlc.stdlib.policies import split, state_vector
+from ctlc.stdlib.finite.halving import can_halve
+from ctlc.stdlib.finite.policies import split, state_vector
 from ctlc.stdlib.relaxed.cloud import Cloud
 from ctlc.stdlib.relaxed.hamiltonian import TEMPERATURE, Hamiltonian
 from ctlc.stdlib.relaxed.notation import choose, local, scaled, shared

@@ -12,7 +12,7 @@ from ctlc.compiler.indexing import is_computed, rebuild, sum_over
 from ctlc.compiler.operations import add, div, mul, neg, product, total
 from ctlc.compiler.problem import Average
 from ctlc.compiler.program import Effect
-from ctlc.stdlib.degrees import linear_args
+from ctlc.stdlib.structure.degrees import linear_args
 
 _MOST_TERMS = 4096
 

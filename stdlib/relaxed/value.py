@@ -11,7 +11,7 @@ from ctlc.compiler.graph import Buffer, Level, Node, integer
 from ctlc.compiler.operations import add, apply, div, mul, real, sub, where
 from ctlc.compiler.problem import Problem
 from ctlc.compiler.program import LIVE, Effect, Kernel, put
-from ctlc.stdlib.policies import split, state_vector
+from ctlc.stdlib.finite.policies import split, state_vector
 from ctlc.stdlib.relaxed.notation import outer, scaled, shared
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from .errors import SpecError
 from .run import Run
-from .saving import restored
+from .storage.saving import restored
 
 AFRESH = "paths were not finite under the policy of start, so the search began afresh"
 

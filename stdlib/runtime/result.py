@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from .archive import File
 from .spec import Spec
+from .storage.archive import File
 
 FUNCTIONS = ("policy", "simulate", "adjoint", "q", "h", "grad_h", "eigenfunctions", "gain")
 INPUTS = ("spec", "params", "options", "backend")
@@ -101,7 +101,7 @@ class Result:
 
     def save(self, path: File) -> None:
         """Writes all of the result, with its spec, to one file for `load_result`."""
-        from .saving import save
+        from .storage.saving import save
 
         save(self, path)
 

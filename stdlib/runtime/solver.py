@@ -11,21 +11,27 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .archive import File
 from .errors import SolveError, SpecError, located
 from .model import Model, SolveLine, Values, evaluate, read_data, unknown
-from .options import COMMON, positive
+from .options import COMMON, Rule, positive
 from .result import Result
 from .run import Progress, Run, as_values
 from .sharding import sharded
 from .spec import Spec
+from .storage.archive import File
 from .watch import Watch
 
-Loaded = tuple[ModuleType, ModuleType]  # an algorithm's generated `algorithm.py` and `kernels.py`
+
+class Loaded(NamedTuple):
+    """An algorithm's generated modules, by the names of their files."""
+
+    algorithm: ModuleType
+    driver: ModuleType
+    kernels: ModuleType
 
 
 class Solver:
@@ -54,8 +60,7 @@ class Solver:
         def load(name: str) -> Loaded:
             if reason := objections.get(name, unknown("algorithm", name, objections)):
                 raise SpecError(reason)
-            folder = f"{package}.{name}"
-            return importlib.import_module(f"{folder}.algorithm"), importlib.import_module(f"{folder}.kernels")
+            return Loaded(*(importlib.import_module(f"{package}.{name}.{file}") for file in Loaded._fields))
 
         folder = Path(importlib.import_module(package).__path__[0])
         data, spec = read_data(folder / "data.npz"), Spec.unpacked((folder / "spec.npz").read_bytes())
@@ -105,14 +110,15 @@ class Solver:
             raise SpecError(
                 f"time_limit cannot be {time_limit!s:.60}; it must be a positive number of seconds"
             ) from None
-        run = self._run(name, params, device)
+        run, driver = self._run(name, params, device), self._load(name).driver
         line = next((line for line in self._model.solves if line.algorithm == name), None)
-        run = replace(run, options=checked_options(name, line, run.values, options), callback=callback, watch=watch)
-        arguments = [] if start is None else [_checked_start(name, start)]
+        checked = checked_options(name, driver.OPTIONS, line, run.values, options)
+        run = replace(run, options=checked, callback=callback, watch=watch)
+        arguments = [] if start is None else [_checked_start(name, driver, start)]
         sharing = (sharded if distributed else contextlib.nullcontext)(run.device)
         try:  # drivers look for numbers that are not finite themselves
             with np.errstate(all="ignore"), watch.running(not distributed), sharing as opened:
-                result = driver(name).solve(replace(run, device=opened), *arguments)
+                result = driver.solve(replace(run, device=opened), *arguments)
                 return run.signed(replace(result, stopped=watch.stopped, warnings=watch.warnings() + result.warnings))
         except MemoryError as error:
             raise SolveError(
@@ -121,7 +127,7 @@ class Solver:
 
     def load_result(self, path: File, *, device: str | None = None) -> Result:
         """Reads a result that was saved from this same spec."""
-        from .saving import SavedResult
+        from .storage.saving import SavedResult
 
         saved = SavedResult(path)
         if saved.spec.fingerprint != self.spec.fingerprint:
@@ -138,7 +144,7 @@ class Solver:
 
     def _run(self, algorithm: str, params: Mapping[str, Any] | None, device: str | None) -> Run:
         """A run that has no options yet."""
-        generated, kernels = self._load(algorithm)
+        generated, _, kernels = self._load(algorithm)
         opened = kernels.open_device(device)
         overrides = as_values(params, opened)
         values = self._model.resolve(self._data, overrides)
@@ -159,11 +165,11 @@ class Solver:
 
         `algorithm` is pege, greedy, epsilon_greedy or thompson, with the options that it has in `solve`.
         """
-        run, module = self._run("pege", params, device), driver("pege").learner  # all four run the same code
+        run, module = self._run("pege", params, device), self._load("pege").driver.learner  # the same for all four
         name, options, saved = module.choose(self._model, algorithm, options, resume)
         line = next((line for line in self._model.solves if line.algorithm == name and not saved), None)
         model = replace(self._model, algorithms={name: run.model.algorithms["pege"]})
-        checked = checked_options(name, line, run.values, options)
+        checked = checked_options(name, module.schedules.RULES[name], line, run.values, options)
         return module.Learner(replace(run, model=model, algorithm=name, options=checked), saved)
 
 
@@ -171,8 +177,8 @@ def _package_solver(package: str) -> Solver:
     return importlib.import_module(package).solver
 
 
-def _checked_start(algorithm: str, start: Any) -> Result:
-    if "start" not in inspect.signature(driver(algorithm).solve).parameters:
+def _checked_start(algorithm: str, driver: ModuleType, start: Any) -> Result:
+    if "start" not in inspect.signature(driver.solve).parameters:
         raise SpecError(f"{algorithm} does not improve on an earlier answer, so it takes no start")
     if not isinstance(start, Result):
         raise SpecError(f"start must be a result that this package solved or loaded, not a {type(start).__name__}")
@@ -181,13 +187,11 @@ def _checked_start(algorithm: str, start: Any) -> Result:
     return start
 
 
-def driver(algorithm: str) -> ModuleType:
-    return importlib.import_module(f".{algorithm}", __package__)
-
-
-def checked_options(algorithm: str, line: SolveLine | None, values: Values, given: Mapping[str, Any]) -> dict[str, Any]:
+def checked_options(
+    algorithm: str, own: Mapping[str, Rule], line: SolveLine | None, values: Values, given: Mapping[str, Any]
+) -> dict[str, Any]:
     """The options of a `solve` line with those of a call over them. None stands for an option not given."""
-    rules = COMMON | driver(algorithm).OPTIONS
+    rules = {**COMMON, **own}
     called = {name: value for name, value in given.items() if value is not None or name not in rules}
     written = {
         name: evaluate(value, values)["value"] if callable(value) else value

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .archive import Archive
+from .storage.archive import Archive
 
 
 @dataclass(frozen=True, eq=False, repr=False)

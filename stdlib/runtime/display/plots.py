@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from ..archive import File, write_whole
 from ..errors import SolveError, SpecError
 from ..model import unknown
 from ..options import whole
 from ..result import Result
+from ..storage.archive import File, write_whole
 from .marks import BLUE, ORANGE, Axes, Picture
 from .pictures import Gallery
 

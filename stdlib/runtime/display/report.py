@@ -7,8 +7,8 @@ import importlib
 import sys
 from html import escape
 
-from ..archive import File, write_whole
 from ..result import Result
+from ..storage.archive import File, write_whole
 from . import plots
 from .html import table_html, warnings_html
 from .pictures import Gallery

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..run import Run
-from ..saving import restored
+from ..storage.saving import restored
 from .functions import Region
 from .marks import entries
 
@@ -20,8 +20,8 @@ def run_behind(function: Any) -> Run:
 
 
 def stationary_region(run: Run) -> Region:
-    from ..chains import Chains
-    from ..mixing import PILOT_CHAINS, settle
+    from ..endless.chains import Chains
+    from ..endless.mixing import PILOT_CHAINS, settle
 
     pilot = Chains(run).started(PILOT_CHAINS)
     burn_in, chains = settle(pilot).burn_in, pilot.started(_CHAINS)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..chains import states_argument
+from ..endless.chains import states_argument
 from ..errors import SolveError, located
 from ..options import Rule, one_of, whole
 from ..result import Estimate, Result, sample_mean

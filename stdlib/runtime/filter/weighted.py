@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..resampling import systematic
+from ..numerics.resampling import systematic
 from .tracks import Track
 from .world import WEIGHTED, World
 

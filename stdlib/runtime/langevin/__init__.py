@@ -9,16 +9,16 @@ import numpy as np
 
 from ..bound import dual_bound
 from ..earlier import AFRESH, behind
-from ..envelope import sensitivities_of_optimum
 from ..errors import SolveError
+from ..finite.rollouts import Rollouts
+from ..finite.sensitivities import entries_of, missing_slope_warnings, param_names
+from ..finite.step_bias import coarse_step_warnings, step_bias
 from ..options import PATH_COUNT, Rule, one_of, positive, whole
 from ..result import Estimate, Result
-from ..rollouts import Rollouts
 from ..run import Run
-from ..sensitivities import entries_of, missing_slope_warnings, param_names
-from ..step_bias import coarse_step_warnings, step_bias
 from . import euler
 from .constraints import carry_multipliers, idle_penalties
+from .envelope import sensitivities_of_optimum
 from .heat import Heat
 from .network import LIMIT, lend_feedback
 from .references import References

@@ -11,9 +11,9 @@ import numpy as np
 
 from ..earlier import nearest_knots
 from ..errors import SolveError, located
-from ..law import LawRollouts
+from ..finite.law import LawRollouts
+from ..finite.rollouts import Rollouts
 from ..model import Values
-from ..rollouts import Rollouts
 from ..run import Run
 from .search import Search, changed
 from .warm_start import kicked

@@ -7,9 +7,9 @@ import math
 import numpy as np
 
 from ..device import Paths
+from ..finite.rollouts import Rollouts
 from ..numpy_ops import Tensor
 from ..result import Estimate
-from ..rollouts import Rollouts
 from .references import References
 from .space import Space
 

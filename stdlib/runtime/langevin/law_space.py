@@ -11,10 +11,10 @@ from dataclasses import replace
 import numpy as np
 
 from ..device import Paths
-from ..law import EXACT, LawRollouts, repeat_until_fixed
+from ..finite.law import EXACT, LawRollouts, repeat_until_fixed
+from ..finite.rollouts import Rollouts, mirrored
 from ..model import Values
 from ..numpy_ops import Tensor
-from ..rollouts import Rollouts, mirrored
 from .search import Search, changed
 from .space import ShakenSpace, Space
 

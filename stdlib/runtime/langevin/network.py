@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from ..device import Paths
+from ..finite.rollouts import Rollouts
 from ..model import Values
-from ..rollouts import Rollouts
 from .search import Box, Search, changed
 
 CENTRE, SCALE, OFFSET, GAIN = "policy centre", "policy scale", "policy offset", "policy gain"

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..gibbs import draw_gibbs, log_normaliser
 from ..model import Values, host_draws
+from ..numerics.gibbs import draw_gibbs, log_normaliser
 from ..numpy_ops import Tensor
 from ..result import Estimate
 from ..run import Run

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..earlier import misfit, nearest_knots, require_same
-from ..rollouts import Rollouts
+from ..finite.rollouts import Rollouts
 from .network import LIMIT, PER_KNOT
 from .search import Search, changed
 

@@ -13,11 +13,11 @@ import numpy as np
 
 from ..device import Paths
 from ..errors import Place, SolveError, located
+from ..finite.rollouts import FIRST_FREE_SWEEP, Rollouts
+from ..finite.step_bias import follows_its_equation
 from ..model import Values
 from ..numpy_ops import Tensor
-from ..rollouts import FIRST_FREE_SWEEP, Rollouts
 from ..run import Run
-from ..step_bias import follows_its_equation
 
 Box = tuple[np.ndarray, np.ndarray]
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..device import Paths
+from ..finite.rollouts import Rollouts, mirrored
 from ..numpy_ops import Tensor
-from ..rollouts import Rollouts, mirrored
 from .network import OFFSET, output_box
 from .search import Search, changed
 
@@ -89,7 +89,7 @@ class Space:
 
 
 class ShakenSpace(Space):
-    """Gradients of the default policy from shaking its output, as `stdlib/shaking.py` describes."""
+    """Gradients of the default policy from shaking its output, as `stdlib/finite/shaking.py` describes."""
 
     @functools.cached_property
     def _shake_sizes(self) -> Tensor:

@@ -10,8 +10,8 @@ import numpy as np
 
 from ..device import Paths
 from ..errors import SpecError
-from ..law import rollouts_of
-from ..rollouts import RECORDINGS, Rollouts
+from ..finite.law import rollouts_of
+from ..finite.rollouts import RECORDINGS, Rollouts
 from ..run import Run
 from .constraints import idle_penalties
 from .network import OFFSET, PER_KNOT, affine, output_box

@@ -12,8 +12,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ..device import Paths
+from ..finite.rollouts import Rollouts
 from ..model import Values
-from ..rollouts import Rollouts
 from .law_space import FixedCrowdSpace
 from .network import OFFSET
 from .quasi_newton import minimise

@@ -9,8 +9,8 @@ import numpy as np
 
 from ..device import Paths
 from ..errors import SolveError, located
+from ..finite.rollouts import FIRST_FREE_SWEEP
 from ..model import Values
-from ..rollouts import FIRST_FREE_SWEEP
 from ..run import Run
 from .design import Design, noise_nodes
 from .plans import Plans, dither_budget

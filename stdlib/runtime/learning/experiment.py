@@ -10,8 +10,8 @@ import numpy as np
 
 from ..device import Paths
 from ..errors import SolveError, located
+from ..finite.rollouts import FIRST_FREE_SWEEP
 from ..result import Estimate, Result
-from ..rollouts import FIRST_FREE_SWEEP
 from ..run import Run
 from . import schedules
 from .greedy import assess, greedy_result, planner_of

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from ..archive import write_whole
 from ..errors import SpecError
 from ..model import Model, unknown
 from ..result import Result
 from ..run import Run
+from ..storage.archive import write_whole
 from . import schedules
 from .fitting import fitted
 from .greedy import planner_of

@@ -11,11 +11,11 @@ import numpy as np
 
 from ..device import Paths
 from ..errors import SpecError
+from ..finite.rollouts import Rollouts
 from ..model import Values
 from ..policy import Inexportable, repeated
 from ..queries import Query
 from ..result import Trajectories
-from ..rollouts import Rollouts
 from ..run import Run
 from .posterior import by_name
 

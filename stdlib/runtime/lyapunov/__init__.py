@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..chains import CHAIN_OPTIONS, STATES, Chains, NotFinite
+from ..endless.chains import CHAIN_OPTIONS, STATES, Chains, NotFinite
+from ..endless.time_step import has_step
 from ..errors import SolveError, SpecError, located
 from ..model import host_draws
 from ..options import Rule, whole
 from ..result import Estimate, Result
 from ..run import Run
-from ..time_step import has_step
 from .frames import Frames
 from .moments import moment_exponent
 from .rates import Window, converge, measure, require_settled, scales

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..chains import STATES, Chains, state_at
+from ..endless.chains import STATES, Chains, state_at
 from ..errors import SolveError, located
 
 

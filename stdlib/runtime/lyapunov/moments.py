@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..chains import STATES
+from ..endless.chains import STATES
+from ..endless.mixing import tail_index
 from ..errors import SolveError, located
-from ..mixing import tail_index
-from ..resampling import systematic
+from ..numerics.resampling import systematic
 from ..result import Estimate
 from .frames import Frames
 from .rates import converge, measure, require_settled

@@ -10,11 +10,11 @@ import numpy as np
 from ..device import Paths
 from ..earlier import AFRESH, behind
 from ..errors import SolveError
+from ..finite.rollouts import ESTIMATES, Moments, Rollouts
+from ..finite.step_bias import coarse_step_warnings, step_bias
 from ..options import PATH_COUNT, Rule, positive, whole
 from ..result import Estimate, Result
-from ..rollouts import ESTIMATES, Moments, Rollouts
 from ..run import Run
-from ..step_bias import coarse_step_warnings, step_bias
 from .jumps import require_no_jumps
 from .law import TRAINING, Engine, Journey, LawRollouts, PairedRollouts, Step
 from .policy import Policy

@@ -12,9 +12,9 @@ import numpy as np
 
 from ..device import Paths
 from ..errors import SpecError
+from ..finite.rollouts import FIRST_FREE_SWEEP, Rollouts
 from ..model import Values
 from ..numpy_ops import Tensor
-from ..rollouts import FIRST_FREE_SWEEP, Rollouts
 from ..run import Run
 from .regression import Fit
 from .tables import Effort, Shape

@@ -10,8 +10,8 @@ import statistics
 import numpy as np
 
 from ..errors import SolveError, located
-from ..gibbs import draw_gibbs, log_normaliser
 from ..model import Values
+from ..numerics.gibbs import draw_gibbs, log_normaliser
 from ..result import Estimate
 from ..run import Run
 from .tables import normal_table

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import SolveError, located
+from ..finite.rollouts import Rollouts
+from ..finite.step_bias import coarse_step_warnings, halved
 from ..options import Rule
 from ..result import Estimate, Result
-from ..rollouts import Rollouts
 from ..run import Run
-from ..step_bias import coarse_step_warnings, halved
 from .matrices import Matrices
 from .policy import Endless, Policy, Quadratic, square_root
 from .recursions import Feedback, Unbounded, advance, follow, improve

@@ -10,12 +10,12 @@ import numpy as np
 
 from ..device import Paths
 from ..errors import SpecError
+from ..finite.rollouts import Rollouts
 from ..model import Values
 from ..options import whole
 from ..policy import Formula
 from ..queries import Query
 from ..result import Trajectories
-from ..rollouts import Rollouts
 from ..run import Run
 from .matrices import Matrices
 from .recursions import Feedback

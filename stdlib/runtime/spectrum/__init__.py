@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ..chains import CHAIN_OPTIONS, Chains, states_argument
+from ..endless.chains import CHAIN_OPTIONS, Chains, states_argument
+from ..endless.features import Features
+from ..endless.mixing import PILOT_CHAINS, require_one_class, settle
+from ..endless.time_step import choose_step, has_step
 from ..errors import SolveError, located
-from ..features import Features
-from ..mixing import PILOT_CHAINS, require_one_class, settle
 from ..options import Rule, whole
 from ..result import Estimate, Result
 from ..run import Run
-from ..time_step import choose_step, has_step
 from .decay import misfits
 from .galerkin import GROUPS, Modes, Projection, draw_count
 from .ladder import Ladder

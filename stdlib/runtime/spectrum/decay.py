@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..chains import Chains
+from ..endless.chains import Chains
+from ..endless.time_step import fastest_rate
 from ..result import sample_mean
-from ..time_step import fastest_rate
 from .galerkin import GROUPS, Modes, Projection
 
 _FOLDS = 0.7  # of decay, where an error in the rate shows best

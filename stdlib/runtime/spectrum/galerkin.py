@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..chains import Chains
+from ..endless.chains import Chains
+from ..endless.features import Features
 from ..errors import UNDEFINED, SolveError, located
-from ..features import Features
 from ..model import Values, host_draws
 from ..result import sample_mean
 

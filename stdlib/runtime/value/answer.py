@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..chains import Chains
+from ..endless.chains import Chains
 from ..result import Estimate, Result
 from .averages import Averages
 from .function import ForCallers, OfStates, WeightedSum

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..chains import Chains
+from ..endless.chains import Chains
+from ..endless.mixing import NotSettled, tail_index
 from ..errors import UNDEFINED, SolveError, located
-from ..mixing import NotSettled, tail_index
 from ..model import Values
 from ..result import Estimate, sample_mean
 from ..run import Run

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..model import Values
-from ..tall import product, regression
+from ..numerics.tall import product, regression
 from .function import ValueFunction
 
 _OUTERMOST = 1e-3

@@ -8,7 +8,7 @@ from ..earlier import behind, require_same
 from ..policy import Formula
 from ..result import Result
 from ..run import Run
-from ..saving import restored
+from ..storage.saving import restored
 from .function import ExtrapolatedPolicy, ValueFunction, WeightedSum
 
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..chains import Chains, NotFinite
+from ..endless.chains import Chains, NotFinite
+from ..endless.features import Features
+from ..endless.mixing import Mixing, settle
 from ..errors import UNDEFINED, SpecError, located
-from ..features import Features
-from ..mixing import Mixing, settle
 from ..model import Values
+from ..numerics.tall import product
 from ..run import Run
-from ..tall import product
 from .guards import require_no_jumps, settle_with_sensitivity
 
 # The largest condition of a basis whose matrix can be summed first and whitened afterwards.

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ..chains import CHAIN_OPTIONS, Chains
+from ..endless.chains import CHAIN_OPTIONS, Chains
+from ..endless.mixing import PILOT_CHAINS, Mixing, require_one_class
+from ..endless.time_step import choose_step, has_step
 from ..errors import SolveError, located
-from ..mixing import PILOT_CHAINS, Mixing, require_one_class
 from ..options import Rule
 from ..policy import Formula
 from ..result import Result
 from ..run import Run
-from ..time_step import choose_step, has_step
 from .answer import Answer, extrapolated, rests_on_bound
 from .averages import BUDGET, averages
 from .equations import Equations, discount_factor

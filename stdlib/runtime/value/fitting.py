@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..chains import Chains
+from ..endless.chains import Chains
+from ..endless.mixing import NotSettled, tail_index
 from ..errors import SolveError, located
-from ..mixing import NotSettled, tail_index
+from ..numerics.tall import mean_products
 from ..result import sample_mean
-from ..tall import mean_products
 from .equations import Equations, Window
 
 _RELATIVE_ERROR = 4e-4  # of the fitted function, in the norm of the equations

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..chains import STATES, states_argument
-from ..features import Features, Whitening
+from ..endless.chains import STATES, states_argument
+from ..endless.features import Features, Whitening
 from ..model import Values
 from ..policy import Formula, Inexportable, repeated
 from ..queries import Query

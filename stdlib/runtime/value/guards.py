@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..chains import Chains, state_at
+from ..endless.chains import Chains, state_at
+from ..endless.features import Features
+from ..endless.mixing import Mixing, settle, tail_index
 from ..errors import Place, SolveError, located
-from ..features import Features
-from ..mixing import Mixing, settle, tail_index
 from ..model import host_draws
 from ..result import sample_mean
 

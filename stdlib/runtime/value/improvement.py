@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..chains import Chains
+from ..endless.chains import Chains
+from ..endless.features import Features
 from ..errors import UNDEFINED, SolveError, located
-from ..features import Features
 from ..model import Values, host_draws
-from ..tall import mean_products, product, regression, triangle
+from ..numerics.tall import mean_products, product, regression, triangle
 from .averages import Averager
 from .critic import Critic
 from .equations import discount_factor

@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..chains import Chains, NotFinite
 from ..earlier import misfit
+from ..endless.chains import Chains, NotFinite
+from ..endless.features import Whitening
 from ..errors import SolveError, located
-from ..features import Whitening
-from ..tall import product
+from ..numerics.tall import product
 from .critic import Critic, bulk
 from .earlier import Earlier
 from .equations import GradientEquations, discount_factor

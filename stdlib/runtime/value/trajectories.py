@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ..chains import Chains
+from ..endless.chains import Chains
+from ..endless.time_step import has_step
 from ..errors import SolveError, SpecError
 from ..model import Values, host_draws
 from ..options import COMMON, whole
 from ..result import Trajectories
 from ..run import Run
-from ..time_step import has_step
 from .equations import discount_factor
 
 

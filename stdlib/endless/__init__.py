@@ -1,0 +1,1 @@
+"""Kernels for an infinite horizon: the chain, its features and their traces."""

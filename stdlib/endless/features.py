@@ -1,0 +1,85 @@
+"""The basis of a chain, with each `polynomial` taken in standardised variables, which spans the same functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ctlc.compiler import arrays, graph
+from ctlc.compiler.arrays import Array, read, scalar
+from ctlc.compiler.graph import Axis, Buffer, Level, Node, position
+from ctlc.compiler.indexing import gather
+from ctlc.compiler.monomials import exponents, monomial_count, monomials
+from ctlc.compiler.operations import mul, sub
+from ctlc.compiler.problem import Problem
+from ctlc.compiler.program import Function
+from ctlc.compiler.tangents import Tangent, unit_vector
+from ctlc.stdlib.finite.policies import split, state_vector
+
+_DEFAULT_DEGREES = {1: 6, 2: 4, 3: 4, 4: 3}  # by the number of states, and 2 for more
+_MOST_DEFAULT_STATES = 20
+
+
+def basis_objection(problem: Problem, algorithm: str) -> str | None:
+    if problem.basis or state_vector(problem).size <= _MOST_DEFAULT_STATES:
+        return None
+    return problem.horizon_span.describe(
+        f"with more than {_MOST_DEFAULT_STATES} states, {algorithm} needs a basis", "add a line such as basis x^2"
+    )
+
+
+class Features:
+    """`values` is the vector of features in `x`, a buffer of all states. Without a `basis` line, it is polynomial."""
+
+    def __init__(self, problem: Problem, x: Buffer) -> None:
+        self.x, basis, self._size = x, problem.basis, read(x).size
+        self._place = (basis.span if basis else problem.horizon_span).located
+        states = split(read(x), [state.buffer for state in problem.states])
+        if basis:
+            self.values = arrays.substitute(basis.features, states)
+            self._polynomials = [(start, arrays.substitute(v, states), degree) for start, v, degree in basis.monomials]
+        else:
+            degree = _DEFAULT_DEGREES.get(self._size, 2)
+            self.values, self._polynomials = monomials(read(x), degree), [(0, read(x), degree)]
+        self.count, self._written = self.values.size, basis is not None
+        self.is_polynomial = any(
+            variables.nodes == read(x).nodes and monomial_count(variables.size, degree) == self.count
+            for _, variables, degree in self._polynomials
+        )
+        if self._polynomials:
+            self.values = self._standardised()
+
+    def _standardised(self) -> Array:
+        entries = [self.values.at(k) for k in range(self.count)]
+        for n, (start, variables, degree) in enumerate(self._polynomials):
+            centre = read(Buffer(f"polynomial {n} centre", variables.shape, Level.SHARED))
+            gain = read(Buffer(f"polynomial {n} gain", variables.shape, Level.SHARED))
+            # Entry by entry, so that the derivative along one state leaves the others out.
+            scaled = [mul(gain.at(k), sub(variables.at(k), centre.at(k))) for k in range(variables.size)]
+            own = monomials(arrays.stack([scalar(node) for node in scaled]), degree)
+            entries[start : start + own.size] = [own.at(k) for k in range(own.size)]
+        return arrays.stack([scalar(node) for node in entries])
+
+    def slopes(self, coordinate: Node) -> Array:
+        """The derivative of every feature by one state, whose index is an int node."""
+        return Tangent({self.x: unit_vector(self._size, coordinate)}).array(self.values)
+
+    def jacobian(self) -> Array:
+        """The slopes by all states, in shape (states, features)."""
+        if arrays.is_short(self._size):
+            return arrays.stack([self.slopes(graph.whole(n)) for n in range(self._size)])
+        axis = Axis("state", self._size)
+        slopes = self.slopes(position(axis))
+        return arrays.build((self._size, self.count), lambda n, k: gather(slopes.at(k), {axis: n}))
+
+    def facts(self) -> dict[str, Any]:
+        tables = [(start, exponents(v.size, degree).tolist()) for start, v, degree in self._polynomials]
+        return {"features": self.count, "polynomials": tables, "basis": self._place, "basis written": self._written}
+
+    def functions(self) -> list[Function]:
+        """What `runtime/features.py` calls."""
+        variables = {str(n): each for n, (_, each, _) in enumerate(self._polynomials)}
+        return [
+            Function("variables", "What each polynomial is taken of.", variables, per_path=True),
+            Function("features", "The features, polynomials standardised.", {"values": self.values}, per_path=True),
+            Function("feature slopes", "Their derivatives by each state.", {"values": self.jacobian()}, per_path=True),
+        ]

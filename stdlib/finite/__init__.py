@@ -1,0 +1,1 @@
+"""Kernels for a finite horizon: the closed loop, its forward run and its gradient."""

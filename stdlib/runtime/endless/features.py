@@ -1,0 +1,105 @@
+"""Conditions a basis on the states that a chain visits, and turns coefficients back into those of the spec's own."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import UNDEFINED, SolveError, located
+from ..model import Values
+from ..numerics.tall import triangle
+from ..run import Run
+from .chains import STATES
+
+_DEPENDENT = 1e-12  # a singular value, relative to the largest, that is only rounding
+
+
+@dataclass(frozen=True)
+class Features:
+    """The features that kernels compute, given `buffers`: the spec's, with polynomials in standardised variables."""
+
+    run: Run
+    buffers: Values
+
+    @classmethod
+    def fitted(cls, run: Run, states: np.ndarray) -> Features:
+        buffers: Values = {}
+        for n, values in run.call("variables", {STATES: states}, {"paths": states.shape[1]}).items():
+            centre, spread = values.mean(axis=1), values.std(axis=1)
+            moves = spread > 1e-13 * np.abs(centre)
+            centre = np.where(moves, centre, values[:, 0])
+            buffers |= {f"polynomial {n} centre": centre, f"polynomial {n} gain": 1 / np.where(moves, spread, 1)}
+        return cls(run, buffers)
+
+    def values(self, states: np.ndarray) -> np.ndarray:
+        """(features, points)"""
+        return self.run.call("features", {**self.buffers, STATES: states}, {"paths": states.shape[1]})["values"]
+
+    def slopes(self, states: np.ndarray) -> np.ndarray:
+        """(states, features, points)"""
+        return self.run.call("feature slopes", {**self.buffers, STATES: states}, {"paths": states.shape[1]})["values"]
+
+    @functools.cached_property
+    def to_written(self) -> np.ndarray:
+        """The matrix that takes coefficients of these features to those of the spec's, up to a constant."""
+        matrix = np.eye(self.run.facts["features"])
+        for n, (start, table) in enumerate(self.run.facts["polynomials"]):
+            powers, block = np.array(table), np.ones((len(table), len(table)))
+            orders = np.arange(powers.max() + 1)
+            binomials = np.array([[math.comb(p, q) for p in orders] for q in orders], float)
+            centres, gains = (self.buffers[f"polynomial {n} {key}"] for key in ("centre", "gain"))
+            for column, centre, gain in zip(powers.T, centres, gains, strict=True):
+                # The coefficient of x^q in (gain (x - centre))^p.
+                single = binomials * gain**orders * (-centre) ** np.maximum(orders - orders[:, None], 0)
+                block *= single[np.ix_(column, column)]
+            matrix[start : start + len(table), start : start + len(table)] = block
+        return matrix
+
+    @functools.cached_property
+    def degrees(self) -> np.ndarray:
+        """Of each monomial, and 0 for the other features."""
+        degrees = np.zeros(self.run.facts["features"], int)
+        for start, table in self.run.facts["polynomials"]:
+            degrees[start : start + len(table)] = np.sum(table, axis=1)
+        return degrees
+
+    def whitening(self, states: np.ndarray, of_slopes: bool, degree: float = math.inf) -> Whitening:
+        """Makes the features' gradients, or else their deviations from their means, orthonormal on these states.
+
+        Monomials above `degree` are left out.
+        """
+        samples = np.hstack(list(self.slopes(states))) if of_slopes else self.values(states)
+        samples[self.degrees > degree] = 0
+        finite = np.isfinite(samples).all(axis=1)
+        if not finite.all():
+            what = f"{'the gradient of ' * of_slopes}feature {finite.argmin()} of the basis"
+            message = f"{what} is not finite on states that the chain visits"
+            raise SolveError(located(self.run.facts["basis"], message, UNDEFINED))
+        # Scaled before centring, so that what rounding leaves of a constant stays small.
+        sizes = np.sqrt(np.square(samples).mean(axis=1))
+        sizes[sizes == 0] = 1
+        scaled = (samples if of_slopes else samples - samples.mean(axis=1, keepdims=True)) / sizes[:, None]
+        _, singular, directions = np.linalg.svd(triangle(scaled.T) / np.sqrt(scaled.shape[1]))
+        rank = int((singular > _DEPENDENT * max(singular[0], 1)).sum())
+        matrix = directions[:rank] / singular[:rank, None] / sizes
+        matrix *= np.sqrt(states.shape[1] / scaled.shape[1])
+        unseen = np.where(np.abs(directions[rank:]) > 1e-6, directions[rank:], 0) / sizes
+        return Whitening(matrix, unseen, max(singular[0], 1) / singular[rank - 1] if rank else np.inf)
+
+
+@dataclass(frozen=True)
+class Whitening:
+    matrix: np.ndarray  # (rank, features): its rows combine the features into orthonormal functions
+    unseen: np.ndarray  # (features - rank, features): combinations that are constant on the visited states
+    condition: float  # of the features that are left; that of their Gram matrix is its square
+
+    @property
+    def rank(self) -> int:
+        return len(self.matrix)
+
+    def padded(self) -> np.ndarray:
+        """`matrix` with rows of zeros to make it square, as kernels need."""
+        return np.concatenate([self.matrix, np.zeros_like(self.unseen)])

@@ -1,0 +1,237 @@
+"""Forward runs of a fixed policy: estimates, recorded paths, and the cause when a path fails."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ..device import Paths
+from ..errors import UNDEFINED, Place, SolveError, SpecError, located
+from ..model import Values
+from ..options import COMMON
+from ..policy import Formula
+from ..result import Estimate, Trajectories
+from ..run import Run
+
+# Sweeps number independent sets of paths. Training takes its own from FIRST_FREE_SWEEP on.
+ESTIMATES, RECORDINGS, FIRST_FREE_SWEEP = 0, 1, 2
+_NUMBERS_AT_ONCE = 1 << 21
+_LARGEST_BATCH = 1 << 16
+_FIRST_BATCH = 4096
+_WORK_AT_ONCE = 5e9  # arithmetic operations, between which Ctrl-C is noticed
+_MOST_DEFAULT_PATHS = 1 << 21
+Declared = Sequence[tuple[str, tuple[int, ...], Place]]
+
+
+def mirrored(run: Run, paths: Paths) -> list[tuple[Paths, int]]:
+    """`paths` as launches, each with the sign of its normal draws: half of the paths mirror the others."""
+    if not run.facts["mirrors"] or paths.count % 2:
+        return [(paths, 1)]
+    return [(replace(paths, count=paths.count // 2), sign) for sign in (1, -1)]
+
+
+class Moments:
+    """A running mean and sum of squared deviations, merged batch by batch (Chan's formula)."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.mean: Any = 0.0
+        self._squares: Any = 0.0
+
+    def add(self, values: np.ndarray) -> None:
+        deviations = values - values[..., :1]  # exact where all paths agree
+        shift, count = deviations.mean(axis=-1), values.shape[-1]
+        gap = values[..., 0] + shift - self.mean
+        self._squares += np.square(deviations - shift[..., None]).sum(axis=-1)
+        if self.count:
+            self._squares += gap**2 * (self.count * count / (self.count + count))
+        self.count += count
+        self.mean += gap * (count / self.count)
+
+    def estimate(self, random: bool, sign: int = 1) -> Estimate:
+        variance = self._squares / (self.count - 1) if self.count > 1 else self._squares + (math.nan if random else 0)
+        mean, stderr = sign * self.mean + 0.0, np.sqrt(variance / self.count)
+        return Estimate(mean, stderr) if np.ndim(mean) else Estimate(float(mean), float(stderr))
+
+
+class _Tally:
+    """The moments of the cost and the reports. One sample is the mean over the signs in `mirrors`."""
+
+    def __init__(self, facts: Mapping[str, Any], mirrors: tuple[int, ...]) -> None:
+        self.mirrors, self._facts = mirrors, facts
+        self._moments = {"path cost": Moments()} | {f"report {name}": Moments() for name, _, _ in facts["reports"]}
+
+    def add(self, outputs: Mapping[int, Values]) -> None:
+        for name, moments in self._moments.items():
+            moments.add(np.mean([outputs[mirror][name] for mirror in self.mirrors], axis=0))
+
+    def estimates(self) -> dict[str, Estimate]:
+        random, sign = self._facts["random"], self._facts["sign"]
+        return {name: each.estimate(random, sign if name == "path cost" else 1) for name, each in self._moments.items()}
+
+    def needed(self, target: Callable[[str, Estimate], Any]) -> float:
+        """The samples that would bring every standard error to its target."""
+        ratios = [np.nan_to_num(np.divide(e.stderr, target(name, e))).max() for name, e in self.estimates().items()]
+        return self._moments["path cost"].count * min(max(ratios), 1e6) ** 2
+
+
+@dataclass(frozen=True)
+class Rollouts:
+    """The forward kernel with all that it reads beside the params."""
+
+    run: Run
+    buffers: Values = field(default_factory=dict)
+    sizes: Mapping[str, int] = field(default_factory=dict)
+
+    def integers(self, **changed: int) -> dict[str, int]:
+        off = dict.fromkeys(
+            ("baseline", "extra noise", "record", "recorded", "sampling", "sampled", "halves", "whole paths"), 0
+        )
+        return {"steps": self.run.steps, "points": self.run.steps + 1, "mirror": 1, **off, **self.sizes, **changed}
+
+    def work(self) -> float:
+        """Roughly the arithmetic operations of one path."""
+        return self.run.steps * sum(count * self.sizes.get(size, 1) for size, count in self.run.facts["work"].items())
+
+    def outputs(self, paths: Paths, precision: str = "float64", **changed: int) -> Values:
+        run = self.run
+        found = run.launch("forward", precision, paths, run.upload(self.buffers, precision), self.integers(**changed))
+        return {name: run.device.to_numpy(values) for name, values in found.items()}
+
+    def record(self, paths: Paths, precision: str = "float64") -> Values:
+        return self.outputs(paths, precision, record=1, recorded=self.run.steps + 1)
+
+    def cost_samples(self, paths: Paths) -> np.ndarray:
+        """Samples of the cost in float64. Those along the last dimension are independent."""
+        return np.stack([self.outputs(half, mirror=sign)["path cost"] for half, sign in mirrored(self.run, paths)])
+
+    def in_large_crowd(self) -> Rollouts:
+        """Paths that need no others beside them."""
+        return self
+
+    def estimates(
+        self, paths: int | None, precision: str, budget: float, target: Callable[[str, Estimate], Any]
+    ) -> tuple[Estimate, dict[str, Estimate], int]:
+        """The value, the reports and the number of paths.
+
+        Unless that number is given, it grows until each standard error meets its `target` or the work its `budget`,
+        and paths come in mirrored pairs if the first batch shows that to be cheaper.
+        """
+        facts = self.run.facts
+        most = int(np.clip(budget / self.work(), 256, _MOST_DEFAULT_PATHS))
+        adaptive = facts["random"] and paths is None
+        tallies = [_Tally(facts, mirrors) for mirrors in ((1,), (1, -1))[: 1 + (adaptive and facts["mirrors"])]]
+        done, wanted = 0, (paths or min(_FIRST_BATCH, most)) if facts["random"] else 1
+        while done < wanted:
+            for batch in self._batches(done, wanted):
+                outputs = {mirror: self._finite_outputs(batch, precision, mirror) for mirror in tallies[-1].mirrors}
+                for tally in tallies:
+                    tally.add(outputs)
+                done = batch.first + batch.count
+                if (paths or done > _FIRST_BATCH) and self.run.tell("estimating", done / wanted):
+                    break
+            if done < wanted:
+                self.run.watch.stopping()
+                break
+            if adaptive:
+                tallies = [min(tallies, key=lambda tally: tally.needed(target) * len(tally.mirrors))]
+                if (needed := tallies[0].needed(target)) > done:
+                    wanted = min(most // len(tallies[0].mirrors), 1024 * math.ceil(1.1 * needed / 1024))
+        found = tallies[0].estimates()
+        if any(np.isinf(each.stderr).any() for each in found.values()):
+            raise SolveError("the results are too large to average; the paths are close to blowing up")
+        reports = {name: found[f"report {name}"] for name, _, _ in facts["reports"]}
+        return found["path cost"], reports, done * len(tallies[0].mirrors)
+
+    def _finite_outputs(self, paths: Paths, precision: str, mirror: int) -> Values:
+        world = replace(self, sizes={**self.sizes, "mirror": mirror})
+        outputs = world.outputs(paths, precision)
+        world.require_finite(outputs, paths, precision)
+        return outputs
+
+    def _batches(self, first: int, end: int) -> Iterator[Paths]:
+        width = 2 + sum(math.prod(shape) for _, shape, _ in self.run.facts["reports"])
+        size = max(256, min(_LARGEST_BATCH, _NUMBERS_AT_ONCE // width))
+        size = min(size, max(_FIRST_BATCH, int(_WORK_AT_ONCE / self.work())))
+        for start, count in self.run.watch.portions(first, end, size):
+            yield Paths(count, self.run.seed, ESTIMATES, start)
+
+    def require_finite(self, outputs: Values, paths: Paths, precision: str = "float64") -> None:
+        """Raises a SolveError that says what first stopped being finite, on the first path where something did."""
+        watched = ["state size", "path cost", *(f"report {name}" for name, _, _ in self.run.facts["reports"])]
+        for name in watched:
+            finite = np.isfinite(outputs[name]).reshape(-1, paths.count).all(axis=0)
+            if not finite.all():
+                failed = replace(paths, count=1, first=paths.first + int(finite.argmin()))
+                raise SolveError(self._failure(self.record(failed, precision)))
+
+    def _failure(self, path: Values) -> str:
+        facts, steps, dt = self.run.facts, self.run.steps, self.run.dt
+        undefined = UNDEFINED
+        if facts["jumps"]:
+            undefined += "; a rate of jumps must lie between 0 and 1 / dt, so it may need more steps"
+        found = []  # by time, then in the order in which a step computes them
+        for order, kind, key, rows in ((0, "state", "states", steps + 1), (1, "control", "actions", steps)):
+            declared = facts[f"{kind}s"]
+            for (name, shape, place), values in zip(declared, _pieces(path, key, declared, rows), strict=True):
+                for step, *index in np.argwhere(~np.isfinite(values[0]))[:1]:
+                    label = f"the {kind} {name}{[int(n) for n in index] if shape else ''}"
+                    before = np.abs(path["recorded states"][max(step - 1, 0)]).max()
+                    if kind == "state" and step and (np.isinf(values[0][step]).any() or before > 1e15):
+                        hint = "if the equation is stiff, use more steps; otherwise check its signs and params"
+                        found.append((step, order, located(place, f"{label} blew up at t = {step * dt:g}", hint)))
+                    else:
+                        found.append(
+                            (step, order, located(place, f"{label} is undefined at t = {step * dt:g}", undefined))
+                        )
+        if not found and not np.isfinite(path["path cost"]).all():
+            failed = np.flatnonzero(~np.isfinite(path["recorded costs"][:, 0]))
+            step, kind = (failed[0] - 1, "running") if failed.size else (steps, "terminal")
+            place = next((each for each in facts["costs"] if kind in each[1]), facts["costs"][0])
+            what = f"the {kind} {'cost' if facts['sign'] > 0 else 'reward'} is not finite at t = {step * dt:g}"
+            found.append((step, 2, located(place, what, undefined)))
+        for name, _, place in facts["reports"]:
+            if not np.isfinite(path[f"report {name}"]).all():
+                found.append(
+                    (steps, 3, located(place, f"the report {name} is not finite at t = {steps * dt:g}", undefined))
+                )
+        return min(found)[2] if found else "the states grew too large to represent"
+
+    @property
+    def policy(self) -> Formula:
+        return Formula(self.run, self.buffers, self.sizes)
+
+    def simulate(
+        self, paths: int = 1000, params: Mapping[str, Any] | None = None, seed: int | None = None
+    ) -> Trajectories:
+        """Fresh paths under this policy, perhaps in a world with other params."""
+        try:
+            chosen = Paths(COMMON["paths"](paths), self.run.seed if seed is None else COMMON["seed"](seed), RECORDINGS)
+        except ValueError as wanted:
+            raise SpecError(f"paths and seed must be whole numbers; one of them is not {wanted}") from None
+        world = replace(self, run=self.run.with_params(params), sizes={**self.sizes, "whole paths": 1})
+        facts, steps = world.run.facts, world.run.steps
+        with np.errstate(all="ignore"):
+            recorded = world.record(chosen)
+            world.require_finite(recorded, chosen)
+
+        def by_name(key: str, declared: Declared, rows: int) -> Values:
+            return dict(zip((name for name, _, _ in declared), _pieces(recorded, key, declared, rows), strict=True))
+
+        states, controls = by_name("states", facts["states"], steps + 1), by_name("actions", facts["controls"], steps)
+        return Trajectories(
+            np.arange(steps + 1) * world.run.dt, states, controls, facts["sign"] * recorded["path cost"]
+        )
+
+
+def _pieces(recorded: Values, key: str, declared: Declared, rows: int) -> Iterator[np.ndarray]:
+    """A recorded vector cut into its declared parts, each as (paths, time, ...)."""
+    start = 0
+    for _, shape, _ in declared:
+        values = recorded[f"recorded {key}"][:rows, start : start + math.prod(shape)]
+        yield np.moveaxis(values, -1, 0).reshape(-1, rows, *shape)
+        start += math.prod(shape)

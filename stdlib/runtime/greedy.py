@@ -1,8 +1,0 @@
-"""The driver of greedy."""
-
-from .learning import learner, schedules
-from .learning.experiment import solve
-
-__all__ = ["OPTIONS", "learner", "solve"]
-
-OPTIONS = schedules.RULES["greedy"]

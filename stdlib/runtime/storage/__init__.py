@@ -1,0 +1,1 @@
+"""Specs and results as files."""

@@ -1,0 +1,153 @@
+"""The driver of policy_iteration."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ..earlier import AFRESH
+from ..endless.chains import Chains, NotFinite
+from ..endless.mixing import PILOT_CHAINS, NotSettled, require_one_class, settle
+from ..endless.time_step import first_step, has_step
+from ..errors import SolveError
+from ..model import Values
+from ..options import Rule, whole
+from ..policy import Formula
+from ..result import Estimate, Result
+from ..run import Run
+from .answer import Answer, extrapolated, rests_on_bound
+from .averages import BUDGET, averages, discount_horizon
+from .earlier import Earlier
+from .equations import discount_factor
+from .function import ExtrapolatedPolicy, written_theta
+from .improvement import first_policy, steepened
+from .iteration import Iteration
+
+OPTIONS: dict[str, Rule] = {"iterations": whole(1, 10**6), "length": whole(1, 10**9)}
+_EPISODE = (50, 100, 1000)  # steps: the fewest, the aim and the most, where ctlc chooses the step
+_MOST_STEP_CHANGES, _MOST_STEEPENINGS = 3, 2
+_LONGEST_DISCOUNT = 1 << 17  # steps, that can be simulated to the end
+
+
+def solve(run: Run, start: Result | None = None) -> Result:
+    earlier = Earlier.of(start, run) if start else None
+    first = Iteration(Chains(run), earlier).run_to_end() if has_step(run) else _with_chosen_step(run, earlier)
+    result = None if has_step(run) or run.watch.stopping() else _in_the_limit(run, first, earlier)
+    if result is None:
+        result = _answer(first).result(history=first.history(), converged=first.converged)
+        if not has_step(run):
+            result.warnings.append(f"this is the answer for a step of {first.run.dt:g}, not for continuous time")
+    result = replace(result, baseline=run.watch.extra("baseline", lambda: _baseline(first, has_step(run))))
+    if has_step(run) and run.facts["continuous"]:
+        value = result.value
+        result = replace(result, step_bias=run.watch.extra("step bias", lambda: _step_bias(first, value)))
+    if earlier and not first.resumed:
+        result.warnings.append(AFRESH)
+    return result
+
+
+def _in_the_limit(run: Run, coarse: Iteration, earlier: Earlier | None) -> Result | None:
+    """None if the search at half the step is stopped before it is of use."""
+    lengths = {"length": 2 * run.options["length"]} if "length" in run.options else {}
+    halved = replace(run.with_timing(dt=coarse.run.dt / 2), options=run.options | lengths)
+    fine = Iteration(Chains(halved, sweeps=coarse.source.sweeps), earlier).run_to_end()
+    if run.watch.stopped and not fine.converged:
+        return None
+    answer = extrapolated(_answer(coarse), _answer(fine))
+    answer = replace(answer, policy=ExtrapolatedPolicy(_policy(coarse), _policy(fine)))
+    return answer.result(history=fine.history(), converged=coarse.converged and fine.converged)
+
+
+def _with_chosen_step(run: Run, earlier: Earlier | None) -> Iteration:
+    """An episode lasts a few of the closed loop's time scales, which tells whether the step was small enough."""
+
+    def idle(stepped: Run) -> Chains:
+        chains = Chains(stepped).started(PILOT_CHAINS)
+        chains.buffers = first_policy(chains)
+        return chains
+
+    step, before = (earlier and earlier.chosen_step) or first_step(run, idle), None
+    for _ in range(_MOST_STEP_CHANGES):
+        done = Iteration(Chains(run.with_timing(dt=step)), earlier).run_to_end()
+        if run.watch.stopped:
+            return before if before and not done.converged else done
+        fewest, aim, most = _EPISODE
+        if "length" in run.options or "iterations" in run.options or fewest <= done.length <= most:
+            break
+        step, before = float(f"{step * done.length / aim:.1e}"), done
+    return done
+
+
+def _answer(done: Iteration) -> Answer:
+    """If rare chains escape from the policy, it is made to pull harder beyond the states that it was fitted on."""
+    for _ in range(_MOST_STEEPENINGS):
+        with contextlib.suppress(NotFinite, NotSettled):
+            return _evaluated(done)
+        done.source.buffers = steepened(done.source.buffers)
+    return _evaluated(done)
+
+
+def _settled(source: Chains) -> tuple[Chains, int | None]:
+    """Pilot chains, and their memory in steps unless the discount runs out before they settle."""
+    horizon, pilot = discount_horizon(discount_factor(source.run)), source.started(PILOT_CHAINS)
+    try:
+        mixing = settle(pilot, int(horizon) // 2 if horizon < _LONGEST_DISCOUNT else None)
+        if horizon == np.inf:
+            require_one_class(pilot, mixing)
+    except NotSettled:
+        if horizon >= _LONGEST_DISCOUNT:
+            raise
+        return pilot, None
+    return pilot, mixing.memory
+
+
+def _value(done: Iteration, buffers: Values, halved: bool) -> Estimate | None:
+    """The value of some policy, perhaps at half the step, if it has one. Any h serves as a control variate."""
+    run = done.run.with_timing(dt=done.run.dt / 2) if halved else done.run
+    source = Chains(run, buffers=buffers, sweeps=done.source.sweeps)
+    try:
+        return averages(source, done.h, _settled(source)[1], BUDGET / 4).value
+    except SolveError:
+        return None
+
+
+def _baseline(done: Iteration, stepped: bool) -> Estimate | None:
+    buffers = done.source.buffers
+    idle = buffers | {name: np.zeros_like(buffers[name]) for name in ("policy slope", "policy weights")}
+    coarse = _value(done, idle, halved=False)
+    if stepped or not coarse or not (fine := _value(done, idle, halved=True)):
+        return coarse if stepped else None
+    return Estimate(2 * fine.mean - coarse.mean, math.hypot(2 * fine.stderr, coarse.stderr))
+
+
+def _step_bias(done: Iteration, value: Estimate | None) -> Estimate | None:
+    fine = _value(done, done.source.buffers, halved=True)
+    return Estimate(fine.mean - value.mean, math.hypot(fine.stderr, value.stderr)) if fine and value else None
+
+
+def _evaluated(done: Iteration) -> Answer:
+    """Evaluates the last policy on fresh chains."""
+    source, h, warnings = done.source, done.h, []
+    pilot, memory = _settled(source)
+    if not done.converged:
+        warnings.append(
+            "the iteration did not converge: the value is that of the last policy, which may not be the best"
+        )
+    return Answer(
+        source,
+        done.count,
+        written_theta(h, done.whitening, done.errors, warnings),
+        averages(source, h, memory),
+        h.values,
+        h.gradients,
+        warnings,
+        rests_on_bound(pilot, pilot.states),
+        _policy(done),
+    )
+
+
+def _policy(done: Iteration) -> Formula:
+    return Formula(done.run, done.source.buffers)

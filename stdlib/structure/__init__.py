@@ -1,0 +1,1 @@
+"""Recognises linear-quadratic and convex problems from their graphs."""
