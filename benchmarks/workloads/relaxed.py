@@ -1,18 +1,19 @@
-"""One iteration of relaxed against tuned JAX. Run: python benchmarks/relaxed.py [--float64] [paths...]
+"""One iteration of relaxed.
 
 Both sides run paths forward under the Gibbs law and then renew it backwards, by regression of the adjoint on a
 quadratic and 16 kinks. The JAX version is told the effort that ctlc has to find, and pays for no tuning or checks.
 """
 
 import functools
-import sys
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from timing import SPECS, best_time, report
+from timing import SPECS, best_time
 
 import ctlc
+
+from . import Solve, Workload
 
 STEPS, PARTICLES, ROUNDS, KINKS = 50, 48, 2, 16
 DT, TAU, SIGMA = 1 / STEPS, 0.25, 0.5
@@ -118,19 +119,18 @@ def jax_time(paths: int, objective: float) -> float:
     return min(times)
 
 
-def main(arguments: list[str]) -> None:
-    precision = "float64" if "--float64" in arguments else "float32"
-    jax.config.update("jax_enable_x64", precision == "float64")
-    solver = ctlc.compile(SPECS / "gears.ctl")
-    for paths in [int(each) for each in arguments if each.isdigit()] or (4096, 65536):
-        solve = functools.partial(solver.solve, paths=paths, particles=PARTICLES, eval_paths=2048, precision=precision)
-        short, long = (
-            best_time(functools.partial(solve, iterations=count), 5 if paths < 10**4 else 2) for count in (1, 4)
-        )
-        report(
-            f"gears, {paths} paths", precision, (long - short) / 3, jax_time(paths, solve(paths=4096).objective.mean)
-        )
+def iteration_time(solve: Solve) -> float:
+    short, long = (best_time(functools.partial(solve, iterations=count), 3) for count in (1, 4))
+    return (long - short) / 3
 
 
-if __name__ == "__main__":
-    main(sys.argv[1:])
+def gears(name: str, paths: int) -> Workload:
+    def rival() -> float:
+        return jax_time(paths, ctlc.compile(SPECS / "gears.ctl").solve(paths=4096).objective.mean)
+
+    options = {"paths": paths, "particles": PARTICLES, "eval_paths": 2048}
+    work = f"an iteration: {paths:,} paths, 50 steps, 48 particles"
+    return Workload(name, "relaxed", "gears", 1, work, rival, options, timed=iteration_time)
+
+
+WORKLOADS = [gears("gears", 4096), gears("gears_large", 65536)]

@@ -1,17 +1,14 @@
-"""One step of calibrating a neural local volatility to 104 option prices, against tuned JAX.
-
-Run: python benchmarks/law.py [--float64]
-"""
+"""One step of calibrating a neural local volatility to 104 option prices."""
 
 import itertools
-import sys
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from timing import SPECS, best_time, report
+from timing import best_time
 
-import ctlc
+from . import Solve, Workload
 
 PATHS, PARTICLES, KNOTS, STEPS, DATES, STRIKES = 2048, 64, 100, 700, 8, 13
 ITERATIONS = 50
@@ -50,18 +47,25 @@ def jax_step(remat: bool, chunk: int):
     return lambda: gradient(weights, jax.random.key(0)).block_until_ready()
 
 
-def main(arguments: list[str]) -> None:
-    precision = "float64" if "--float64" in arguments else "float32"
-    jax.config.update("jax_enable_x64", precision == "float64")
-    solver = ctlc.compile(SPECS / "calibration.ctl")
-
-    def ours(iterations: int) -> float:
-        options = {"paths": PATHS, "particles": PARTICLES, "eval_paths": 256, "precision": precision}
-        return best_time(lambda: solver.solve(iterations=iterations, **options), 1)
-
-    theirs = min(best_time(jax_step(remat, chunk), 2) for remat in (True, False) for chunk in (512, PATHS))
-    report("calibration step", precision, (ours(2 * ITERATIONS) - ours(ITERATIONS)) / ITERATIONS, theirs)
+def jax_time() -> float:
+    return min(best_time(jax_step(remat, chunk), 2) for remat in (True, False) for chunk in (512, PATHS))
 
 
-if __name__ == "__main__":
-    main(sys.argv[1:])
+def step_time(solve: Solve) -> float:
+    short, long = (best_time(partial(solve, iterations=count), 1) for count in (ITERATIONS, 2 * ITERATIONS))
+    return (long - short) / ITERATIONS
+
+
+OPTIONS = {"paths": PATHS, "particles": PARTICLES, "eval_paths": 256, "iterations": ITERATIONS}
+WORKLOADS = [
+    Workload(
+        "calibration",
+        "langevin",
+        "calibration",
+        1,
+        "an iteration: 104 options, 700 steps",
+        jax_time,
+        OPTIONS,
+        timed=step_time,
+    )
+]

@@ -1,17 +1,16 @@
-"""pege on three_states against tuned JAX. Run: python benchmarks/learning.py [--float32]
+"""pege on three_states.
 
 The JAX version is the same algorithm, written for this problem alone and compiled as one function.
 """
 
 import functools
-import sys
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from timing import SPECS, best_time, report
+from timing import best_time
 
-import ctlc
+from . import Workload
 
 EPISODES, REPLICAS, STEPS, DT, SIGMA = 4096, 32, 75, 0.02, 0.5
 TRUTH = np.concatenate([[[1, 0.5, 0], [0, 1, 0.5], [0.2, 0, 1]], np.eye(3)], axis=1)
@@ -108,17 +107,8 @@ def rival(chunk, unrolled, generator):
     return jax.block_until_ready(pege(jax.random.key(0, impl=generator), chunk, unrolled))
 
 
-def main(arguments):
-    precision = "float32" if "--float32" in arguments else "float64"
-    jax.config.update("jax_enable_x64", precision == "float64")
-    solver = ctlc.compile(SPECS / "three_states.ctl")
-    ours = best_time(lambda: solver.solve(precision=precision))
-    theirs = [best_time(functools.partial(rival, *v), 2) for v in VARIANTS]
-    report("three_states", precision, ours, min(theirs))
-    regret = solver.solve(precision=precision).regret
-    print(f"regret: ctlc {regret.mean[-1]:.1f} ± {regret.stderr[-1]:.1f}, JAX {rival(*VARIANTS[0])[0]:.1f}")
-    print("JAX variants:", ", ".join(f"{v}: {time * 1e3:.0f} ms" for v, time in zip(VARIANTS, theirs, strict=True)))
+def jax_time() -> float:
+    return min(best_time(functools.partial(rival, *variant), 2) for variant in VARIANTS)
 
 
-if __name__ == "__main__":
-    main(sys.argv[1:])
+WORKLOADS = [Workload("three_states", "pege", "three_states", 3, "4,096 episodes in each of 32 replicas", jax_time)]
