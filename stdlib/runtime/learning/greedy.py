@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from ..errors import SolveError
+from ..policy.learned import Policy
 from ..result import Estimate, Result
 from ..run import Run
 from .convex import ConvexPlanner
-from .plans import Plans, Policy
+from .plans import Plans
 from .posterior import by_name
 from .quadratic import QuadraticPlanner
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..errors import SpecError
 from ..model import Model, unknown
+from ..policy.learned import Policy
 from ..result import Result
 from ..run import Run
 from ..storage.archive import write_whole
@@ -21,7 +22,7 @@ from . import schedules
 from .fitting import fitted
 from .greedy import planner_of
 from .logs import Logs
-from .plans import Plans, Policy
+from .plans import Plans
 from .posterior import Posterior, believing
 
 _FORMAT, _VERSION = "ctlc learner", 1

@@ -51,12 +51,12 @@ KINDS = {
     "function of states": "value.function:ForCallers",
     "weighted sum": "value.function:WeightedSum",
     "chain paths": "value.trajectories:simulate",
-    "extrapolated policy": "value.function:ExtrapolatedPolicy",
+    "extrapolated policy": "policy.extrapolated:ExtrapolatedPolicy",
     "eigenfunctions": "spectrum:_eigenfunctions",
     "filter result": "filter:FilterResult",
     "filter world": "filter.world:World",
     "filter gain": "filter:_gain",
-    "learner policy": "learning.plans:Policy",
+    "learner policy": "policy.learned:Policy",
     "learner plans": "learning.plans:Plans",
 }
 METHODS = ("simulate", "adjoint", "q", "values", "gradients")

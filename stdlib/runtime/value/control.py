@@ -16,13 +16,14 @@ from ..errors import SolveError
 from ..model import Values
 from ..options import Rule, whole
 from ..policy import Formula
+from ..policy.extrapolated import ExtrapolatedPolicy
 from ..result import Estimate, Result
 from ..run import Run
 from .answer import Answer, extrapolated, rests_on_bound
 from .averages import BUDGET, averages, discount_horizon
 from .earlier import Earlier
 from .equations import discount_factor
-from .function import ExtrapolatedPolicy, written_theta
+from .function import written_theta
 from .improvement import first_policy, steepened
 from .iteration import Iteration
 

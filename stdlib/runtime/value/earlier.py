@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from ..earlier import behind, require_same
 from ..policy import Formula
+from ..policy.extrapolated import ExtrapolatedPolicy
 from ..result import Result
 from ..run import Run
 from ..storage.saving import restored
-from .function import ExtrapolatedPolicy, ValueFunction, WeightedSum
+from .function import ValueFunction, WeightedSum
 
 
 @dataclass(frozen=True)
