@@ -38,11 +38,12 @@ class _Scope:
 
 class _Lowering:
     def __init__(self, kernel: Kernel, names: Names, dense: bool, words_ahead: int) -> None:
-        self.names, self._kernel, self._dense, self._words_ahead = names, kernel, dense, words_ahead
+        self.names, self._kernel, self._words_ahead = names, kernel, words_ahead
         drawn = {each.draw.buffer for each in kernel.statements() if isinstance(each, Sample)}
         own = [buffer for buffer in kernel.locals() if buffer not in drawn]
         self._short = {buffer for buffer in own if all(map(is_short, buffer.shape))}
         self.private = [buffer for buffer in own if buffer not in self._short]
+        self._dense = scheduling.Dense(kernel.sums, set(self.private)) if dense else None
         self.variables: dict[Node, Node] = {}
         self._drawn: dict[Buffer, tuple[Buffer, Node]] = {}
         self._depths: dict[Node, int] = {}
@@ -82,7 +83,7 @@ class _Lowering:
             if effect.buffer in read
         ]
         early = [effect for effect in block.effects if effect.buffer not in read]
-        self._schedule = scheduling.schedule(early, last, self._kernel.sums, self._dense)
+        self._schedule = scheduling.schedule(early, last, self._dense)
         self._top, self._memory = _Scope({}), {}
         for stage in self._schedule.stages:
             nests: dict[tuple[Axis, ...] | None, list[Task]] = {(): []}
@@ -160,7 +161,11 @@ class _Lowering:
             )
 
     def _vector(self, node: Node) -> Strided:
-        return Strided(self._memory[copy(node, node.axes)], whole(0), (whole(1),))
+        assert self._dense
+        held = self._dense.factor(node)
+        if held.op == "load":
+            return self._strided(held.data, held.args, held.axes)
+        return Strided(self._memory[held], whole(0), (whole(1),))
 
     def _strided(self, buffer: Buffer, indices: Sequence[Node], axes: Sequence[Axis]) -> Strided:
         def offset(unit: Axis | None) -> Node:

@@ -78,12 +78,24 @@ def outer_factors(part: Part) -> tuple[Node, Node] | None:
     return None
 
 
-def schedule(effects: Iterable[Effect], last: Iterable[Effect], sums: Collection[Buffer], dense: bool) -> Schedule:
-    """Tasks for `effects` and what they read. The effects in `last` come after everything else.
+@dataclass(frozen=True)
+class Dense:
+    """Makes products of a matrix and a vector, and sums of outer products, tasks of their own."""
 
-    With `dense`, products of a matrix and a vector and sums of outer products become tasks of their own.
-    """
-    planner = _Planner(sums, dense)
+    sums: Collection[Buffer]
+    private: Collection[Buffer]  # a row of one of these can be a factor where it lies
+
+    def factor(self, vector: Node) -> Node:
+        """The load of a row, or else the copy that holds the vector."""
+        is_row = vector.op == "load" and vector.data in self.private and vector.args[-1].op == "axis"
+        if is_row and not any(index.axes or is_computed(index) for index in vector.args[:-1]):
+            return vector
+        return copy(vector, vector.axes)
+
+
+def schedule(effects: Iterable[Effect], last: Iterable[Effect], dense: Dense | None) -> Schedule:
+    """Tasks for `effects` and what they read. The effects in `last` come after everything else."""
+    planner = _Planner(dense)
     for effect in effects:
         planner.add(effect)
     final = [planner.add(effect) for effect in last]
@@ -104,8 +116,8 @@ def _reads_in_place(task: Task, overwritten: Mapping[Buffer, list[Part]]) -> boo
 
 
 class _Planner:
-    def __init__(self, sums: Collection[Buffer], dense: bool) -> None:
-        self._sums, self._dense = sums, dense
+    def __init__(self, dense: Dense | None) -> None:
+        self._dense = dense
         self._tasks: dict[Work, Task] = {}
         self._uses: Counter[Node] = Counter()
 
@@ -133,12 +145,11 @@ class _Planner:
 
     def _operands(self, work: Work) -> tuple[tuple[Axis, ...] | None, list[Node]]:
         if isinstance(work, Effect):
-            factors = outer_factors(work.part) if self._dense and work.buffer in self._sums else None
-            if factors:
-                return None, [*(copy(factor, factor.axes) for factor in factors), *work.part.indices]
+            if self._dense and work.buffer in self._dense.sums and (factors := outer_factors(work.part)):
+                return None, [*map(self._dense.factor, factors), *work.part.indices]
             return work.part.over, list(work.nodes)
         if self._dense and (factors := matrix_and_vector(work)):
-            return None, [copy(factors[1], factors[1].axes), *factors[0].args]
+            return None, [self._dense.factor(factors[1]), *factors[0].args]
         if work.op in REDUCTIONS:
             return work.args[0].axes, list(work.args)
         return (None if work.op == "scatter" else work.axes), list(work.args)

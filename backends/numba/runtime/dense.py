@@ -20,15 +20,21 @@ def _block_rows(top: Value, rows: Value) -> list[Value]:
 
 def _multiply(
     rows: list[Pointer], stride: Value | int, panel: Pointer, step: int, count: int, depth: Value | int
-) -> list[Value]:
-    """For each row, the sum over k < depth of row[k * stride] times the `count` elements from panel[k * step]."""
-    builder = panel.builder
-    sums = [Variable(constant(builder, panel.element, 0, count)) for _ in rows]
+) -> list[dict[int, Value]]:
+    """For each row, the sum over k < depth of row[k * stride] times the `count` elements from panel[k * step].
+
+    A sum is native vectors by their offsets, since LLVM scalarises a wide one whose length is no power of two.
+    """
+    builder, (_, native) = panel.builder, widths(panel)
+    starts = range(0, count, native)
+    sums = [{j: Variable(constant(builder, panel.element, 0, native)) for j in starts} for _ in rows]
     with loop(builder, 0, depth) as k:
-        vector, offset = (panel + k * step).load(count), k * stride
-        for row, total in zip(rows, sums, strict=True):
-            total.set(vector.muladd((row + offset).load(), total.get()))
-    return [total.get() for total in sums]
+        vectors, offset = {j: (panel + k * step + j).load(native) for j in starts}, k * stride
+        for row, totals in zip(rows, sums, strict=True):
+            factor = (row + offset).load().broadcast(native)
+            for j, total in totals.items():
+                total.set(vectors[j].muladd(factor, total.get()))
+    return [{j: total.get() for j, total in totals.items()} for totals in sums]
 
 
 @primitive(OUTPUT, INDEX, ARRAY, INDEX, INDEX, INDEX, INDEX, INDEX, INDEX, returns=NOTHING)
@@ -55,8 +61,10 @@ def matvec(
         weights = [matrix + (start + i * row_stride) for i in block]
         with loop(builder, 0, tile, count) as lane:
             sums = _multiply(weights, column_stride, scratch + (x_slot * tile + lane), tile, count, columns)
-            for i, total in zip(block, sums, strict=True):
-                (scratch + ((out_slot + i) * tile + lane)).store(total)
+            for i, totals in zip(block, sums, strict=True):
+                place = scratch + ((out_slot + i) * tile + lane)
+                for j, total in totals.items():
+                    (place + j).store(total)
 
 
 def _transpose_panel(work: Pointer, tiles: Pointer, columns: Value, count: int) -> None:
@@ -90,23 +98,26 @@ def outer_sum(
     builder, (tile, native) = scratch.builder, widths(scratch)
     work, full = scratch + work_slot * tile, _BLOCK_VECTORS * native
 
-    def add_panel(left: Value, panel: Pointer, count: int, mask: Value | None) -> None:
+    def add_panel(left: Value, count: int, last_mask: Value | None) -> None:
         with loop(builder, 0, rows, _BLOCK_ROWS) as top:
             block = _block_rows(top, rows)
-            sums = _multiply([scratch + (a_slot + i) * tile for i in block], 1, panel, full, count, tile)
-            for r, total in enumerate(sums):
+            places = [out + (start + i * row_stride + left) for i in block]
+            for place in places:  # a large model's sums are seldom in the cache
+                place.prefetch(count)
+            sums = _multiply([scratch + (a_slot + i) * tile for i in block], 1, work, full, count, tile)
+            for r, (place, totals) in enumerate(zip(places, sums, strict=True)):
                 with builder.if_then((top + r < rows).ir, likely=True):
-                    place = out + (start + (top + r) * row_stride + left)
-                    if mask is None:
-                        place.store(place.load(count) + total)
-                    else:
-                        place.add_where(mask, total)
+                    for j, total in totals.items():
+                        if last_mask is None or j + native < count:
+                            (place + j).store((place + j).load(native) + total)
+                        else:
+                            (place + j).add_where(last_mask, total)
 
     with loop(builder, 0, columns, full) as left:
         remaining = columns - left
         _transpose_panel(work, scratch + (b_slot + left) * tile, remaining, full)
-        with builder.if_else((remaining >= full).ir) as (wide, narrow):
-            with wide:
-                add_panel(left, work, full, None)
-            with narrow, loop(builder, 0, remaining, native) as j:
-                add_panel(left + j, work + j, native, integers(builder, range(native)) < (remaining - j).to(INT32))
+        with builder.if_then((remaining >= full).ir):
+            add_panel(left, full, None)
+        for count in range(native, full + 1, native):  # the last panel, in as few vectors as hold it
+            with builder.if_then(((remaining > count - native) & (remaining <= min(count, full - 1))).ir):
+                add_panel(left, count, integers(builder, range(count - native, count)) < remaining.to(INT32))

@@ -12,6 +12,7 @@ from numba.core import cgutils
 
 BIT, INT32, INT64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
 FLOAT32, FLOAT64 = ir.FloatType(), ir.DoubleType()
+_CACHE_LINE = 64  # bytes
 
 Emit = TypeVar("Emit", bound=Callable[..., Any])
 
@@ -223,6 +224,13 @@ class Pointer:
     def store(self, value: Value) -> None:
         self.builder.store(value.ir, self._as(value.ir.type), align=self.itemsize)
 
+    def prefetch(self, count: int) -> None:
+        """Start to bring `count` elements into the cache. No address can fault."""
+        for offset in range(0, count, _CACHE_LINE // self.itemsize):
+            for_writing, keep_near, data = INT32(1), INT32(3), INT32(1)
+            address = (self + offset)._as(ir.IntType(8))
+            _call(self.builder, "llvm.prefetch.p0", ir.VoidType(), address, for_writing, keep_near, data)
+
     def add_where(self, mask: Value, value: Value) -> None:
         """Add `value` to memory, touching only the lanes of `mask`."""
         kind, builder = value.ir.type, self.builder
@@ -275,7 +283,7 @@ def loop(builder: ir.IRBuilder, start: Value | int, stop: Value | int, step: int
 
 def align_stack(function: ir.Function) -> None:
     """LLVM would leave spilled vectors straddling cache lines."""
-    function.attributes.alignstack = 64
+    function.attributes.alignstack = _CACHE_LINE
 
 
 def lane_by_lane(emit: Callable[..., Value], *vectors: Value) -> Value:
