@@ -22,11 +22,12 @@ _PRIMITIVES = {
     "elementary": _ELEMENTARY - _IN_LANES,
     "lanes": _IN_LANES
     | {"where", "whole", "first", "splat", "spread", "load", "store", "load_paths", "store_paths"}
-    | {"tile_size", "live", "accumulate", "fold"},
+    | {"tile_size", "live", "accumulate", "fold", "claim"},
     "philox": {"fill_normal", "fill_uniform"},
 }
-_FIXED_ARGUMENTS = ("sums", "scratch", "partial", "begin", "end", "stride", "first_path", "seed", "sweep")
-_RESERVED = {"inf", "nan", "range", "tile", "kernel", "work", *_FIXED_ARGUMENTS}.union(*_PRIMITIVES.values())
+_FIXED_ARGUMENTS = ("sums", "scratch", "partial", "quota", "chunk", "count", "stride", "first_path", "seed", "sweep")
+_LOCALS = ("_", "turn", "begin", "end", "tile", "work")
+_RESERVED = {"inf", "nan", "range", "QUEUE", "kernel", *_LOCALS, *_FIXED_ARGUMENTS}.union(*_PRIMITIVES.values())
 _PRECEDENCE = {"<": 1, "<=": 1, "==": 1, "!=": 1, "|": 2, "&": 3, "+": 4, "-": 4, "*": 5, "/": 5, "//": 5, "%": 5}
 _UNARY = 6
 _WORDS_AHEAD = 16  # four Philox blocks a call keep the multipliers busy
@@ -44,7 +45,7 @@ def emit(kernels: Sequence[Kernel], root: str) -> dict[str, str]:
         "",
         "from math import inf, nan",
         "",
-        f"from {runtime}.cpu import Cpu, CpuKernel, kernel",
+        f"from {runtime}.cpu import QUEUE, Cpu, CpuKernel, kernel",
         *(
             f"from {runtime}.{module} import {', '.join(sorted(names & used))}"
             for module, names in _PRIMITIVES.items()
@@ -84,7 +85,7 @@ def _gathering_from_scratch(kernel: Kernel) -> Kernel:
 class _Printer:
     def __init__(self, tree: LoopTree) -> None:
         self._tree, self._kernel = tree, tree.kernel
-        self.used = {"tile_size"}
+        self.used = {"tile_size", "claim"}
         stored = {each.buffer for each in tree.instructions() if isinstance(each, Store)}
         self._accumulated = [buffer for buffer in self._kernel.sums if buffer in stored]
 
@@ -97,14 +98,25 @@ class _Printer:
             self._call("fold", "sums", self._name(each), "partial", self._partial(each), self._size(each))
             for each in self._accumulated
         ]
-        body = [
-            f'"""{kernel.summary}"""',
-            *self._offsets({self._name(buffer): buffer for buffer in private}, "work"),
-            *self._offsets({self._name(buffer): buffer for buffer in kernel.sums}),
-            *self._offsets({self._partial(buffer): buffer for buffer in self._accumulated}),
+        row = f"QUEUE + turn * ({' + '.join(map(self._size, kernel.sums))})"
+        chunk = [
+            "turn = claim(sums)",
+            "begin = turn * chunk",
+            "if begin >= count:",
+            "    return False",
+            "end = count if begin + chunk > count else begin + chunk",
+            *self._offsets({self._name(buffer): buffer for buffer in kernel.sums}, start=row),
             "for tile in range(begin, end, tile_size(scratch)):",
             *_indented(self._instructions(self._tree.body)),
             *folds,
+        ]
+        body = [
+            f'"""{kernel.summary}"""',
+            *self._offsets({self._name(buffer): buffer for buffer in private}, "work"),
+            *self._offsets({self._partial(buffer): buffer for buffer in self._accumulated}),
+            "for _ in range(quota):",
+            *_indented(chunk),
+            "return True",
         ]
         tiles = " + ".join([*map(self._size, private), str(_WORK_TILES)])
         vectors = " + ".join(map(self._size, self._accumulated)) or "0"
@@ -118,9 +130,9 @@ class _Printer:
             ]
         )
 
-    def _offsets(self, buffers: dict[str, Buffer], end: str | None = None) -> Iterator[str]:
+    def _offsets(self, buffers: dict[str, Buffer], end: str | None = None, start: str = "0") -> Iterator[str]:
         """Lays buffers out one after another: each one's name holds its offset."""
-        offset = "0"
+        offset = start
         for name, buffer in buffers.items():
             yield f"{name} = {offset}"
             offset = f"{name} + {self._size(buffer)}"

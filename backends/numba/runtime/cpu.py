@@ -1,7 +1,8 @@
 """Launches kernels on all cores.
 
-Where there are sums, paths are cut into chunks whose sizes do not depend on the number of threads. Each chunk has
-its own, and these are added in order, so one seed gives the same bits on any number of threads.
+Paths are cut into chunks whose sizes do not depend on the number of threads. Each chunk has sums of its own, and
+these are added in order, so one seed gives the same bits on any number of threads. Threads claim chunks inside the
+kernel, where they need not wait for the interpreter.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from types import ModuleType
@@ -31,11 +32,12 @@ _SMALLEST_CHUNK = 128
 _MOST_CHUNKS = 64
 _MOST_PARTIAL_SUMS = 1 << 21  # numbers, over all chunks: large models get fewer chunks
 _FEWEST_CHUNKS = 8
-_BRIEF = 1e-5  # seconds: over shorter chunks, threads only fight for the interpreter
-_CALL = 2e-5  # seconds: what a chunk costs beside its paths, with the wait for the interpreter
+_BRIEF = 1e-4  # seconds: a shorter launch is over before another thread has woken
+_LONGEST_CALL = 0.02  # seconds, after which the interpreter may handle a signal
+QUEUE = 16  # numbers ahead of the sums: a cache line for the counter of chunks
 
 
-def kernel(function: Callable[..., None]) -> Any:
+def kernel(function: Callable[..., bool]) -> Any:
     # numba's disk cache is named after the function and imports its module, so a renamed package must miss it.
     function.__qualname__ = f"{function.__module__}.{function.__name__}"
     return numba.njit(nogil=True, cache=True, _nrt=False, no_cfunc_wrapper=True, error_model="numpy")(function)
@@ -43,7 +45,7 @@ def kernel(function: Callable[..., None]) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class CpuKernel:
-    run: Callable[..., None]
+    run: Callable[..., bool]  # takes up to a quota of chunks, and returns whether more may be left
     memory: Callable[..., tuple[int, int]]
     signature: Signature
 
@@ -63,9 +65,7 @@ class _Layout:
 
     def chunk(self, count: int) -> int:
         most_chunks = min(_MOST_CHUNKS, max(_FEWEST_CHUNKS, _MOST_PARTIAL_SUMS // max(self.size, 1)))
-        # Without sums, chunks cannot change the bits. This size balances their cost against the wait for the last.
-        ample = 0 if self.sums else int(math.sqrt(count * _CALL / self.pace / numba.config.NUMBA_NUM_THREADS))
-        return _round_up(max(_SMALLEST_CHUNK, -(-count // most_chunks), ample), _ALIGNMENT)
+        return _round_up(max(_SMALLEST_CHUNK, -(-count // most_chunks)), _ALIGNMENT) if self.sums else _ALIGNMENT
 
 
 _layout = functools.lru_cache(maxsize=512)(_Layout)
@@ -133,28 +133,29 @@ class Cpu:
         arrays += [_padded(inputs[name], stride) for name in signature.path_inputs]
         flat = [array if array.ndim == 1 else array.reshape(-1) for array in (*arrays, *outputs.values())]
         chunk = layout.chunk(paths.count)
-        sums = np.zeros((-(-paths.count // chunk), layout.size), precision)
-        keys = (stride, paths.first, paths.seed, paths.sweep, *integers)
+        chunks = -(-paths.count // chunk)
+        sums = np.zeros(QUEUE + chunks * layout.size, precision)
+        keys = (chunk, paths.count, stride, paths.first, paths.seed, paths.sweep, *integers)
 
-        def work(queue: Iterator[int]) -> None:
+        def work() -> None:
             scratch = self._workspace.get("scratch", precision, layout.scratch)
             partial = self._workspace.get("partial", precision, layout.partial)
-            for n in queue:
-                end, began = min((n + 1) * chunk, paths.count), time.perf_counter()
-                compiled.run(*flat, sums[n], scratch, partial, n * chunk, end, *keys)
-                if not n:
-                    layout.pace = max(time.perf_counter() - began, 1e-7) / min(chunk, stride)
+            while compiled.run(*flat, sums, scratch, partial, quota, *keys):
+                pass
 
-        queue = iter(range(len(sums)))
-        threads = min(numba.config.NUMBA_NUM_THREADS, len(sums)) if layout.pace * chunk > _BRIEF else 1
-        others = [_pool(os.getpid()).submit(work, queue) for _ in range(threads - 1)]
-        work(queue)
+        quota = 1 + int(_LONGEST_CALL / (layout.pace * chunk))
+        threads = min(numba.config.NUMBA_NUM_THREADS, chunks) if layout.pace * stride > _BRIEF else 1
+        others, began = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)], time.perf_counter()
+        work()
+        layout.pace = max(time.perf_counter() - began, 1e-7) * threads / max(stride, 1)
         for other in others:
             if not other.cancel():
                 other.result()
         if stride > paths.count:
             outputs = {name: values[..., : paths.count] for name, values in outputs.items()}
-        added = sums[0] if len(sums) == 1 else sums.sum(axis=0)
+        if not layout.sums:
+            return outputs
+        added = sums[QUEUE:] if chunks == 1 else sums[QUEUE:].reshape(chunks, layout.size).sum(axis=0)
         return outputs | {name: added[span].reshape(shape) for name, (span, shape) in layout.sums.items()}
 
 

@@ -148,6 +148,12 @@ def live(array: Pointer, count: Value) -> Value:
     return (integers(array.builder, range(tile)).to(array.element) < count).to(array.element)
 
 
+@primitive(OUTPUT, returns=INDEX)
+def claim(sums: Pointer) -> Value:
+    """The next number from the counter that the array starts with. No two threads get the same one."""
+    return Value(sums.builder, sums.builder.atomic_rmw("add", sums.view(INT32).ir, INT32(1), "monotonic")).to(INT64)
+
+
 @primitive(OUTPUT, INDEX, REAL, returns=NOTHING)
 def accumulate(partial: Pointer, slot: Value, value: Value) -> None:
     """Add a tile into the one native vector in a slot of `partial`."""

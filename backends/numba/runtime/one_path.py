@@ -32,15 +32,16 @@ class OnePath(threading.local):
         integers = [0 if name == "step" else sizes[name] for name in signature.integers]
         tiles, vectors = kernel.memory(*integers)
         arrays = [inputs[name].reshape(-1) for name in signature.inputs] + [given] * len(signature.path_inputs)
-        scratch = [np.zeros(0), aligned(tiles * lanes), aligned(vectors * native_count("float64"))]
-        arguments = [*arrays, found, *scratch, 0, 1, lanes, 0, 0, 0, *integers]
+        scratch = [queue := np.zeros(1), aligned(tiles * lanes), aligned(vectors * native_count("float64"))]
+        arguments = [*arrays, found, *scratch, 1, lanes, 1, lanes, 0, 0, 0, *integers]
         timed = signature.integers.index("step") - len(integers) if "step" in signature.integers else None
-        self._parts = kernel.run, arguments, timed, given[::lanes], found[::lanes]
+        self._parts = kernel.run, arguments, queue.data, timed, given[::lanes], found[::lanes]
 
     def __call__(self, step: int, vector: np.ndarray) -> np.ndarray:
-        run, arguments, timed, given, found = self._parts
+        run, arguments, queue, timed, given, found = self._parts
         if timed is not None:
             arguments[timed] = step
+        queue[0] = 0.0
         given[:] = vector
         run(*arguments)
         return found.copy()
