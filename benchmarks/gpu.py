@@ -7,13 +7,12 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
+from functools import partial
 
 import torch
-from timing import SPECS, best_time, report
+from timing import SPECS
 
-import ctlc
-
-ITERATIONS = 100
 TESTS = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", str(SPECS.parent.parent / "tests")]
 
 
@@ -34,29 +33,30 @@ def run_sanitizer() -> bool:
     return passed
 
 
-def workload_time(name: str, paths: int, precision: str, device: str = "cuda") -> float:
-    """A whole solve, whose result has waited for the device. For langevin, that over its iterations."""
-    solver = ctlc.compile(SPECS / f"{name}.ctl", backend="torch")
-    options = {"iterations": ITERATIONS, "eval_paths": 2048} if name in ("pendulum", "dense") else {}
-    seconds = best_time(lambda: solver.solve(device=device, paths=paths, precision=precision, **options), 2)
-    return seconds / options.get("iterations", 1)
-
-
 def run_speed() -> bool:
+    """The main workloads at sizes that fill a card, and then every algorithm."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of the card
     import jax
     import peers
+    from tables import Settings, print_table, ratios
+    from workloads import every_workload
 
     if jax.default_backend() != "gpu":
         print('JAX does not see the GPU; run pip install "jax[cuda12]"', file=sys.stderr)
         return False
+    workloads = {workload.name: workload for workload in every_workload()}
+    large = [
+        replace(
+            workloads[name],
+            work=f"with {paths:,} paths",
+            options=workloads[name].options | {"paths": paths},
+            rival=partial(peers.fastest, name, paths=paths),
+        )
+        for name, paths in peers.GPU_PATHS.items()
+    ]
     precision = "float64" if "--float64" in sys.argv else "float32"
-    jax.config.update("jax_enable_x64", precision == "float64")
     print(torch.cuda.get_device_name())
-    for name, paths in [*peers.GPU_PATHS.items(), ("pendulum", 8192)]:
-        ours = workload_time(name, paths, precision)
-        torch.cuda.empty_cache()
-        report(f"{name}, {paths} paths", precision, ours, peers.fastest(name, paths=paths))
+    print_table(ratios.rows(Settings([*large, *workloads.values()], [precision], "torch", "cuda")))
     return True
 
 

@@ -1,22 +1,44 @@
-"""Times ctlc against tuned JAX. Run: python benchmarks/run.py [workload...]"""
+"""Times ctlc against its rivals, and prints tables in Markdown. Run nothing else meanwhile."""
 
 import argparse
-import functools
+import importlib
+import os
 
-import jax
-from timing import report
-from workloads import every_workload
+TABLES = ("ratios", "accuracy", "libraries", "startup", "scaling")
+# What tells numba, XLA, OpenBLAS and numpy to use nothing newer than AVX2.
+AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+}
 
-import ctlc
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("workloads", nargs="*")
-parser.add_argument("--precision", choices=["float32", "float64"])
-arguments = parser.parse_args()
-for workload in every_workload():
-    if workload.name in (arguments.workloads or [workload.name]):
-        solver = ctlc.compile(workload.file, consts=workload.consts)
-        for precision in [arguments.precision] if arguments.precision else ["float32", "float64"]:
-            jax.config.update("jax_enable_x64", precision == "float64")
-            solve = functools.partial(solver.solve, workload.algorithm, precision=precision, **workload.options)
-            report(workload.name, precision, workload.timed(solve), workload.rival())
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of tables ({', '.join(TABLES)}) or of workloads")
+    parser.add_argument("--precision", choices=["float32", "float64"], help="by default, both")
+    parser.add_argument("--backend", default="numba")
+    parser.add_argument("--device")
+    parser.add_argument("--avx2", action="store_true", help="as on a processor without AVX-512")
+    given = parser.parse_args()
+    os.environ.update(AVX2 if given.avx2 else {})
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of a GPU
+
+    from tables import Settings, print_table
+    from workloads import every_workload
+
+    workloads = {workload.name: workload for workload in every_workload()}
+    if unknown := set(given.names) - {*TABLES, *workloads}:
+        parser.error(f"nothing is called {', '.join(unknown)}; the workloads are {', '.join(workloads)}")
+    chosen = [workloads[name] for name in given.names if name in workloads]
+    precisions = [given.precision] if given.precision else ["float32", "float64"]
+    settings = Settings(chosen or list(workloads.values()), precisions, given.backend, given.device)
+    for name in [name for name in TABLES if name in given.names] or (TABLES[:1] if chosen else TABLES):
+        print(f"\n## {name}\n")
+        print_table(importlib.import_module(f"tables.{name}").rows(settings))
+
+
+if __name__ == "__main__":
+    main()

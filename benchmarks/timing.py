@@ -1,5 +1,8 @@
 """What the benchmarks share."""
 
+import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -7,17 +10,23 @@ from pathlib import Path
 SPECS = Path(__file__).parent / "specs"
 
 
+def seconds(run: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
+
+
 def best_time(run: Callable[[], object], repeats: int = 5) -> float:
     """Seconds of the fastest of some runs, after one that compiles."""
-    times = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return min(times[1:])
+    run()
+    return min(seconds(run) for _ in range(repeats))
 
 
-def report(name: str, precision: str, ours: float, theirs: float) -> None:
-    print(
-        f"{name:<28}{precision:<9} ctlc {ours * 1e3:9.2f} ms   JAX {theirs * 1e3:9.2f} ms   ratio {theirs / ours:5.1f}"
-    )
+def python(*arguments: object, folder: str | None = None, **environment: str) -> str:
+    """What another Python process prints."""
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.check_output(command, cwd=folder, env=os.environ | environment, text=True)
+
+
+def duration(time: float) -> str:
+    return f"{time:.2f} s" if time >= 1 else f"{time * 1e3:.3g} ms"
