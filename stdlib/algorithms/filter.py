@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, read
-from ctlc.compiler.checker import domains
 from ctlc.compiler.checker.linearity import Form, Linearity
 from ctlc.compiler.graph import Buffer, Level, Node
-from ctlc.compiler.problem import Draw, Problem
-from ctlc.compiler.program import Function, Kernel, Plan, put
+from ctlc.compiler.problem import STEP, Problem
+from ctlc.compiler.program import Function, Plan
 from ctlc.compiler.target import Target
 from ctlc.stdlib.finite.closed_loop import ClosedLoop
-from ctlc.stdlib.finite.policies import split, state_vector
+from ctlc.stdlib.finite.particles import Particles
+from ctlc.stdlib.finite.policies import split
 from ctlc.stdlib.finite.rollout import finite_horizon_objection, rollout_facts
 from ctlc.stdlib.runtime.filter import OPTIONS, solve
+from ctlc.stdlib.runtime.filter.gain import GRIDS
 
 __all__ = ["FEATURES", "OPTIONS", "objection", "plan", "solve"]
 
@@ -38,50 +37,35 @@ def objection(problem: Problem) -> str | None:
 
 def plan(problem: Problem, target: Target) -> Plan:
     loop = ClosedLoop(problem)
-    vector = read(Buffer("all states", (state_vector(problem).size,), Level.PATH))
-    pieces = split(vector, list(loop.next))
-
-    def joined(values: Iterable[Array]) -> Array:
-        return arrays.substitute(arrays.flatten(values), pieces)
-
-    sensor = joined(each.motion.drift for each in problem.observations)
-    shock = joined(each.motion.shock for each in problem.observations)
-    sensor_draws = [draw for draw in problem.step_draws if graph.dependents(shock.nodes, [draw.buffer])]
-    noise = read(Buffer("all draws", (sum(read(draw.buffer).size for draw in sensor_draws),), Level.PATH))
-    initial, following = joined(loop.initial.values()), joined(loop.next.values())
-    bounded = joined(domains.project(read(state.buffer), state.domain) for state in problem.states)
-    reports = {name: arrays.substitute(loop.at_horizon(each), pieces) for name, each in problem.reports.items()}
+    particles = Particles(loop)
+    shock = particles.joined(each.motion.shock for each in problem.observations)
+    sensor_draws = [draw.buffer for draw in problem.step_draws if graph.dependents(shock.nodes, [draw.buffer])]
+    noise = read(Buffer("all draws", (sum(read(buffer).size for buffer in sensor_draws),), Level.PATH))
+    reports = {name: particles.of_vector(loop.at_horizon(each)) for name, each in problem.reports.items()}
     results = {
-        "sensor": ("The drift of all observations.", {"sensor": sensor}),
+        "sensor": ("The drift of all observations.", {"sensor": particles.sensor}),
         "shock": (
             "The noise of all observations, given its draws.",
-            {"shock": arrays.substitute(shock, split(noise, [draw.buffer for draw in sensor_draws]))},
+            {"shock": arrays.substitute(shock, split(noise, sensor_draws))},
         ),
-        "bounded": ("The nearest states within their bounds.", {"states": bounded}),
         "reports": ("The reports at the horizon.", reports),
     }
+    functions = [Function(name, *each, per_path=True) for name, each in results.items()]
+    linear = _is_linear_gaussian(problem, [particles.initial, particles.following, particles.sensor], particles.states)
+    kernels = [particles.truth_kernel(), particles.constant_kernel(), particles.weighted_kernel()]
+    if not linear and particles.size in GRIDS:
+        kernels.append(particles.galerkin_kernel())
+        functions.append(particles.features_function())
     facts = {key: value for key, value in rollout_facts(loop).items() if key in ("states", "reports")}
     facts |= {
         "observations": [(each.name, each.motion.drift.shape, each.span.located) for each in problem.observations],
-        "size": vector.size,
+        "size": particles.size,
         "sensor draws": noise.size,
-        "linear": _is_linear_gaussian(problem, [initial, following, sensor], vector),
+        "sensor noise varies": STEP in graph.walk(shock.nodes),
+        "linear": linear,
         "basis": problem.basis.span.located[0] if problem.basis else None,
     }
-    kernels = [
-        _kernel("start", "Draws the initial states.", problem.start_draws, initial),
-        _kernel("advance", "Moves the states by one step.", problem.step_draws, following),
-    ]
-    return Plan(kernels, [Function(name, *each, per_path=True) for name, each in results.items()], facts)
-
-
-def _kernel(name: str, summary: str, draws: list[Draw], states: Array) -> Kernel:
-    kernel = Kernel(name, summary)
-    for stream, draw in enumerate(draws):
-        if graph.dependents(states.nodes, [draw.buffer]):
-            kernel.sample(draw, stream)
-    kernel.do(put(kernel.output("new states", states.shape), states))
-    return kernel
+    return Plan(kernels, functions, facts)
 
 
 class _Affinity(Linearity):
@@ -90,10 +74,10 @@ class _Affinity(Linearity):
         return Form.LINEAR if form is Form.MIXED else form
 
 
-def _is_linear_gaussian(problem: Problem, values: list[Array], vector: Array) -> bool:
+def _is_linear_gaussian(problem: Problem, values: list[Array], states: Buffer) -> bool:
     draws = problem.start_draws + problem.step_draws
     nodes = [node for value in values for node in value.nodes]
     if graph.dependents(nodes, [draw.buffer for draw in draws if draw.law != "normal"]):
         return False
-    affinity = _Affinity([*graph.buffers_read(vector.nodes), *(draw.buffer for draw in draws)])
+    affinity = _Affinity([states, *(draw.buffer for draw in draws)])
     return all(form in (Form.ZERO, Form.PLAIN, Form.LINEAR) for value in values for form in affinity.forms(value))

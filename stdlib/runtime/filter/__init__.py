@@ -10,11 +10,13 @@ import numpy as np
 
 from ..endless.chains import states_argument
 from ..errors import SolveError, located
+from ..numerics.replicas import replica_mean
 from ..options import Rule, one_of, whole
-from ..result import Estimate, Result, sample_mean
+from ..result import Estimate, Result
 from ..run import Run
 from .choice import REPLICAS, Choice
-from .gain import Galerkin, covariance
+from .gain import gains_at
+from .tracks import Track
 from .world import World, columns, pieces
 
 
@@ -51,15 +53,18 @@ def solve(run: Run) -> Result:
     choice = Choice(world, particles)
     method, track = choice.track(run.options.get("method", "auto"))
     unused = run.facts["basis"] and f"{run.facts['basis']}: filter chooses its own basis, and ignores this one"
-    values = world.call("reports", track.cloud, world.steps)
-    reports = {name: _report(name, place, values[name].mean(axis=-1)) for name, _, place in run.facts["reports"]}
+    reports = _reports(world, track)
+    if choice.check and choice.check is not track:  # as for the moments, the errors take in that of the gain
+        for name, other in _reports(world, choice.check).items():
+            mean, stderr = reports[name].mean, reports[name].stderr
+            reports[name] = Estimate(mean, np.maximum(stderr, np.abs(mean - other.mean)))
     kept = track.cloud[..., : -(-particles // len(track.cloud))]
     return FilterResult(
         "filter",
         run.seed,
         paths=len(track.cloud) * track.cloud.shape[-1],
         reports=reports or None,
-        particles={name: each[None] for name, _, each in pieces(run.facts["states"], kept)},
+        particles={name: each[None] for name, _, each in pieces(run.facts["states"], columns(kept))},
         mean=track.mean,
         covariance=track.covariance,
         truth=world.truth,
@@ -74,24 +79,20 @@ def solve(run: Run) -> Result:
     )
 
 
-def _report(name: str, place: Any, means: np.ndarray) -> Estimate:
-    if not np.isfinite(means).all():
-        raise SolveError(located(place, f"the report {name} is not finite under the posterior"))
-    return sample_mean(np.moveaxis(means, 0, -1))
+def _reports(world: World, track: Track) -> dict[str, Estimate]:
+    values, reports = world.call("reports", columns(track.cloud), world.steps), {}
+    for name, shape, place in world.run.facts["reports"]:
+        means = values[name].reshape(*shape, len(track.cloud), -1).mean(axis=-1)
+        if not np.isfinite(means).all():
+            raise SolveError(located(place, f"the report {name} is not finite under the posterior"))
+        reports[name] = replica_mean(means)
+    return reports
 
 
 def _gain(world: World, cloud: np.ndarray, constant: bool, x: Any) -> Any:
     """The gain on dZ at the horizon: (d,) at a point, (d, m) for m > 1 observations, and one for each row of (n, d)."""
     states, batch = states_argument(world.run, x, "the gain")
-    points = states[None]
     with np.errstate(all="ignore"):
-        sensed = world.sensor(cloud, world.steps)
-        if constant:
-            gains = np.repeat(covariance(cloud, sensed), points.shape[-1], axis=0)
-        else:
-            basis = Galerkin(cloud, fine=True)
-            fields = [basis.whitening.inverse @ basis.gradient(each[None], points) for each in sensed[0]]
-            gains = np.concatenate(fields).T
-    gains = world.per_increment(gains)
+        gains = gains_at(world, cloud[0], constant, states)
     gains = gains[..., 0] if gains.shape[-1] == 1 else gains
     return world.run.device.like(gains if batch else gains[0], x)

@@ -9,8 +9,8 @@ from __future__ import annotations
 import numpy as np
 
 from ..errors import SolveError, located
-from .feedback import Feedback, Lost
-from .gain import MOST_STATES, galerkin_work
+from .feedback import ConstantFeedback, Feedback, GalerkinFeedback, Lost
+from .gain import GRIDS, galerkin_work
 from .tracks import Track
 from .weighted import weighted_filter
 from .world import World
@@ -21,7 +21,7 @@ _GROWTH, _FIRST_CHECK = 4, 1 << 14
 _BUDGET, _MOST_NUMBERS = 3e8, 1 << 22  # of a weighted filter: numbers over all steps, and at once
 _LAST_RESORT = 5  # times the budget, where the weights are healthy but the answer is too noisy
 _GALERKIN_BUDGET = 4e8  # in `galerkin_work`, over all substeps
-_AIM, _SOUND, _USABLE = 0.03, 0.1, 0.2
+_AIM, _SOUND, _USABLE = 0.04, 0.12, 0.24
 _FEWEST_EFFECTIVE = 30
 _MOST_NONLINEARITY = 0.15
 # Feedback can carry a particle to where the model is undefined. The weighted filter reports the model's own faults.
@@ -32,7 +32,7 @@ class Choice:
     def __init__(self, world: World, particles: int) -> None:
         self._world, self._particles = world, particles
         self._replicas = int(np.clip(particles // max(_SMALLEST_REPLICA, 8 * world.size), 2, REPLICAS))
-        self.constant = world.run.facts["linear"] or world.size > MOST_STATES  # whether the best gain is constant
+        self.constant = world.run.facts["linear"] or world.size not in GRIDS  # whether the best gain is constant
         self.warnings: list[str] = []
         self.check: Track | None = None  # of a weighted filter that was sound at all times
 
@@ -55,7 +55,8 @@ class Choice:
             raise SolveError(located(world.place, "no smooth gain follows this posterior", hint)) from None
 
     def _feedback(self, constant: bool) -> Feedback:
-        return Feedback(self._world, self._replicas, -(-self._particles // self._replicas), constant)
+        kind = ConstantFeedback if constant else GalerkinFeedback
+        return kind(self._world, self._replicas, -(-self._particles // self._replicas))
 
     def _checked(self) -> tuple[str, Track]:
         check = self._weighted()
@@ -84,7 +85,7 @@ class Choice:
 
     def _weighted(self) -> Track:
         world, particles = self._world, _GROWTH * self._particles
-        numbers = world.size + world.readings.shape[1] + 1
+        numbers = world.size + world.increments.shape[1] + 1
         most = max(self._particles, min(_BUDGET / world.steps, _MOST_NUMBERS) / numbers)
         last_resort = int(min(_LAST_RESORT * most, _MOST_NUMBERS / numbers))
         particles = int(np.clip(particles, _FIRST_CHECK, max(most, _FIRST_CHECK)))
@@ -101,11 +102,13 @@ class Choice:
 
     def _within(self, feedback: Feedback, check: Track, allowed: np.ndarray) -> Track | None:
         """The feedback filter's track if it stays near the check. Its errors are at least its distances from it."""
-        most = np.inf if feedback.constant else _GALERKIN_BUDGET / galerkin_work(self._world.size, self._particles)
+        most = np.inf
+        if isinstance(feedback, GalerkinFeedback):
+            most = _GALERKIN_BUDGET / galerkin_work(self._world.size, self._particles)
         if most < self._world.steps:
             return None
         try:
-            track = feedback.track(lambda so_far, step: not check.distance(so_far, step) > allowed[step], most)
+            track = feedback.track(lambda so_far, rows: not (check.distance(so_far, rows) > allowed[rows]).any(), most)
         except _FAILURES:
             return None
         compared = np.isfinite(allowed)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import abc
 from collections.abc import Callable
 
 import numpy as np
 
-from .gain import Galerkin, Whitening, constant_update, covariance
+from ..numpy_ops import Tensor
+from .clouds import Cloud, Mover
+from .gain import GRIDS, bumps, whitening
 from .tracks import Track
 from .world import FEEDBACK, World
 
 _LONGEST_MOVE = 0.2  # of any particle in one substep beside the move of all, in standard deviations
 _LONGEST_SHIFT = 0.5  # of all particles together
 _MOST_INFORMATION = 0.5  # that a substep of the constant gain takes on, as a share of what is known already
+_STALE = 0.3  # how far the whitened mean and covariance may stray before the basis is placed anew
 _SUBSTEPS_TO_SPARE, _SUBSTEPS_A_STEP = 500, 8
 
 
@@ -20,11 +24,13 @@ class Lost(Exception):
     """The gain does not carry the particles to the posterior."""
 
 
-class Feedback:
+class Feedback(abc.ABC):
     """An observation acts in substeps. Each takes on a share of its log-likelihood, and finds the gain afresh."""
 
-    def __init__(self, world: World, replicas: int, count: int, constant: bool) -> None:
-        self._world, self._shape, self.constant = world, (replicas, count), constant
+    kernel: str
+
+    def __init__(self, world: World, replicas: int, count: int) -> None:
+        self._world, self._count, self._mover = world, count, Mover(world, self.kernel, FEEDBACK, replicas, count)
         self._information, self._unexplained = 0.0, 0.0
 
     @property
@@ -32,55 +38,111 @@ class Feedback:
         """The share of the observations' signal that the constant gain has missed, as not linear in the states."""
         return self._unexplained / self._information if self._information else 0.0
 
-    def track(self, still_right: Callable[[Track, int], bool] = lambda *_: True, most: float = np.inf) -> Track:
-        """Raises `Lost` after `most` substeps, or at the first time at which the track is not `still_right`."""
-        world, used = self._world, 0
-        track, cloud = Track(world.steps, world.size), world.start(*self._shape, FEEDBACK)
-        substep = self._constant_substep if self.constant else self._galerkin_substep
-        track.record(0, cloud)
+    def track(self, still_right: Callable[[Track, slice], bool] = lambda *_: True, most: float = np.inf) -> Track:
+        """Raises `Lost` after `most` substeps, or as soon as some rows of the track are not `still_right`."""
+        world, track, used = self._world, Track(self._world), 0
+        track.record(cloud := self._start())
         for step in range(world.steps):
             left = 1.0
             while left:
-                sensed = world.require_sensed(world.sensor(cloud, step), step)
-                if left == 1:
-                    track.note_innovation(step, sensed, world.readings[step])
-                cloud, share = substep(cloud, sensed, step, left)
-                cloud, left, used = world.call("bounded", cloud, step)["states"], left - share, used + 1
+                cloud, share = self._substep(cloud, left)
+                left, used = left - share, used + 1
                 if used > min(most, _SUBSTEPS_TO_SPARE + _SUBSTEPS_A_STEP * step) or not share > 0:
                     raise Lost
-            cloud = world.advance(cloud, step, FEEDBACK)
-            track.record(step + 1, cloud)
-            if not still_right(track, step + 1):
+            if (rows := track.record(cloud)) and not still_right(track, rows):
                 raise Lost
-            world.run.tell("filtering", (step + 1) / world.steps)
-            world.run.watch.require_time("filtering")
-        track.cloud = cloud
+            world.tell("filtering", step + 1)
+        track.cloud = world.run.device.to_numpy(cloud.states)
         return track
 
-    def _constant_substep(
-        self, cloud: np.ndarray, sensed: np.ndarray, step: int, left: float
-    ) -> tuple[np.ndarray, float]:
-        share = left
-        if not self._world.run.facts["linear"]:
-            spread = covariance(sensed, sensed)
-            share = min(left, _MOST_INFORMATION / np.linalg.eigvalsh(spread).max().clip(1e-300))
-            information = np.trace(spread, axis1=1, axis2=2).sum()
-            self._information += share * information
-            self._unexplained += share * (information - np.square(covariance(Whitening(cloud)(cloud), sensed)).sum())
-        return constant_update(cloud, share**0.5 * sensed, share**0.5 * self._world.readings[step][:, None]), share
+    @abc.abstractmethod
+    def _start(self) -> Cloud: ...
 
-    def _galerkin_substep(
-        self, cloud: np.ndarray, sensed: np.ndarray, step: int, left: float
-    ) -> tuple[np.ndarray, float]:
-        """The midpoint rule, because the feedback is a Stratonovich integral."""
-        world, first = self._world, Galerkin(cloud)
-        velocity = first.gradient(world.log_likelihood(sensed, step))
-        shift = velocity.mean(axis=-1, keepdims=True)
-        speed = np.maximum(np.abs(velocity - shift).max() / _LONGEST_MOVE, np.abs(shift).max() / _LONGEST_SHIFT)
-        if not np.isfinite(speed):
+    @abc.abstractmethod
+    def _substep(self, cloud: Cloud, left: float) -> tuple[Cloud, float]:
+        """The cloud after a share of the observation, and that share. If it is all that is `left`, time moves on."""
+
+
+class ConstantFeedback(Feedback):
+    """Integrated exactly over a substep, as if h were linear. It is Bayes' rule for a linear Gaussian model."""
+
+    kernel = "constant"
+
+    def _start(self) -> Cloud:
+        zeros, d, m = self._mover.zeros, self._world.size, self._world.increments.shape[1]
+        return self._mover.start({"shift": zeros(d), "gain": zeros(d, m), "innovations": zeros(m, 1)})
+
+    def _substep(self, cloud: Cloud, left: float) -> tuple[Cloud, float]:
+        world, d, share = self._world, self._world.size, left
+        cross, own = cloud.spread[:, :d, d:], cloud.spread[:, d:, d:]
+        variances, axes = np.linalg.eigh(own) if own.shape[-1] > 1 else (own[:, 0], np.ones((1, 1)))
+        if not world.run.facts["linear"]:
+            share = min(left, _MOST_INFORMATION / max(variances.max(), 1e-300))
+            explained = np.square(whitening(cloud.mean[:, :d], cloud.spread[:, :d, :d])[0] @ cross).sum()
+            self._information += share * variances.sum()
+            self._unexplained += share * (variances.sum() - explained)
+        weight = share * self._count / (self._count - 1)
+        cross, spread = weight * cross @ axes, 1 + weight * np.maximum(variances, 0)[:, None]
+        gain = cross / (spread + np.sqrt(spread)) @ axes.mT
+        shift = (gain - cross / spread @ axes.mT) @ cloud.mean[:, d:, None]
+        inputs = {"shift": world.upload(shift[..., 0]), "gain": world.upload(gain)}
+        return self._mover.move(cloud, inputs | {"innovations": cloud.outputs["new innovations"]}, share == left), share
+
+
+class GalerkinFeedback(Feedback):
+    """The midpoint rule, because the feedback is a Stratonovich integral."""
+
+    kernel = "galerkin"
+
+    def _start(self) -> Cloud:
+        zeros, d = self._mover.zeros, self._world.size
+        shared, self._ridge = bumps(d, *GRIDS[d])
+        self._inputs = {name: self._world.upload(each) for name, each in shared.items()}
+        self._inputs |= {"whitening": zeros(d, d), "colouring": zeros(d, d), "frame centre": zeros(d)}
+        self._inputs |= {"field": zeros(len(self._ridge)), "mean move": zeros(d)}
+        self._frame: tuple[np.ndarray, np.ndarray] | None = None  # the centre and the whitening
+        return self._mover.start(self._inputs | {"probe": zeros(d, 1)})
+
+    def _substep(self, cloud: Cloud, left: float) -> tuple[Cloud, float]:
+        cloud = self._framed(cloud)
+        field, shift = self._field(cloud)
+        share = min(left, _LONGEST_SHIFT / max(np.abs(shift).max(), _LONGEST_SHIFT))
+        middle = self._moved(cloud, cloud, share / 2 * field, False, share / 2 * shift)
+        excess = 2 * self._world.run.device.to_numpy(middle.outputs["farthest move"]).max() / _LONGEST_MOVE
+        if not np.isfinite(excess):
             raise Lost
-        share = min(left, 1 / max(float(speed), 1))
-        middle = world.call("bounded", cloud + share / 2 * first.whitening.inverse @ velocity, step)["states"]
-        second = Galerkin(middle)
-        velocity = second.gradient(world.log_likelihood(world.sensor(middle, step), step))
-        return cloud + share * second.whitening.inverse @ velocity, share
+        if excess > 1:
+            share /= excess
+            middle = self._moved(cloud, cloud, share / 2 * field, False)
+        return self._moved(cloud, middle, share * self._field(middle)[0], share == left), share
+
+    def _framed(self, cloud: Cloud) -> Cloud:
+        """The cloud with its sums on a basis that lies where the particles are."""
+        d = self._world.size
+        mean, spread = cloud.mean[:, :d], cloud.spread[:, :d, :d]
+        if self._frame:
+            centre, matrix = self._frame
+            off_centre, misshapen = matrix @ (mean - centre)[..., None], matrix @ spread @ matrix.mT - np.eye(d)
+            if max(np.abs(off_centre).max(), np.abs(misshapen).max()) < _STALE:
+                return cloud
+        matrix, inverse = whitening(mean, spread)
+        self._frame, frame = (mean, matrix), {"frame centre": mean, "whitening": matrix, "colouring": inverse}
+        self._inputs |= self._world.run.upload(frame, self._world.precision)
+        return self._mover.move(cloud, self._inputs | {"probe": cloud.states}, False)
+
+    def _field(self, cloud: Cloud) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients of the solution of Poisson's equation, and the mean whitened velocity that they give."""
+        gram, source, features, products = (
+            self._world.run.device.to_numpy(cloud.outputs[name]) / self._count
+            for name in ("gram", "source sum", "feature sums", "source moments")
+        )
+        moments = products - source[:, None] * features
+        return np.linalg.solve(gram + self._ridge, moments[..., None])[..., 0], moments[:, : self._world.size]
+
+    def _moved(
+        self, cloud: Cloud, probe: Cloud, field: np.ndarray, advances: bool, shift: np.ndarray | None = None
+    ) -> Cloud:
+        inputs: dict[str, Tensor] = {"probe": probe.states, "field": self._world.upload(field)}
+        if shift is not None:
+            inputs["mean move"] = self._world.upload(shift)
+        return self._mover.move(cloud, self._inputs | inputs, advances)

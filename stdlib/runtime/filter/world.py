@@ -1,7 +1,6 @@
 """The hidden states and their observations, as the filter sees them.
 
-A cloud of particles has the shape (replicas, d, n). Observations are whitened: over one step the reading is
-`sensor(states)` plus standard normal noise.
+An innovation is how far the drift of the observations lies from their increment, in deviations of one step's noise.
 """
 
 from __future__ import annotations
@@ -14,77 +13,63 @@ import numpy as np
 
 from ..device import Paths
 from ..errors import Place, SolveError, SpecError, located
+from ..model import Values
+from ..numpy_ops import Tensor
 from ..run import Run
 
 # Each use of random numbers has sweeps of its own, so that none changes with another's number of particles.
 TRUTH, FEEDBACK, WEIGHTED = range(3)
 _USES = 3
 _LEAST_PIVOT = 1e-7
+_LARGEST = {"float32": 1e15, "float64": 1e150}  # of a number whose square is summed
 _UNDEFINED = "look for a log or root of a negative number; if the equation is stiff, use more steps"
 
 
 class World:
     def __init__(self, run: Run) -> None:
-        self.run, self.steps = run, run.steps
+        self.run, self.steps, self.precision = run, run.steps, run.options.get("precision", "float64")
         self.place: Place = run.facts["observations"][0][2]
         self.size = run.facts["size"]
-        self._whiteners = np.array([self._whitener(step) for step in range(self.steps)])
+        # From the drift less dZ / dt to the innovations: one for each step, or one for all.
+        times = range(self.steps if run.facts["sensor noise varies"] else 1)
+        self.whiteners = np.array([self._whitener(step) for step in times]) * math.sqrt(run.dt)
         self.truth: np.ndarray | None = None
         given = run.options.get("observations")
         self.increments = self._simulated() if given is None else self._checked(given)
-        self.readings = np.einsum("kij,kj->ki", self._whiteners, self.increments) / math.sqrt(run.dt)
 
-    def start(self, replicas: int, count: int, use: int) -> np.ndarray:
-        return self._launch("start", replicas, count, use, 0, {})
+    def call(self, name: str, states: np.ndarray, step: int, shared: Values | None = None) -> Values:
+        """A function of states that come one to a column."""
+        buffers = {"all states": states, **(shared or {})}
+        return self.run.call(name, buffers, self.sizes(step) | {"paths": states.shape[1]})
 
-    def advance(self, cloud: np.ndarray, step: int, use: int) -> np.ndarray:
-        states = {"all states": self.run.device.array(columns(cloud), "float64")}
-        return self._launch("advance", len(cloud), cloud.shape[-1], use, step + 1, states)
-
-    def sensor(self, cloud: np.ndarray, step: int) -> np.ndarray:
-        whitener = self._whiteners[min(step, self.steps - 1)] * math.sqrt(self.run.dt)
-        drift = self.call("sensor", cloud, step)["sensor"]
-        return whitener * drift if whitener.size == 1 else whitener @ drift
-
-    def log_likelihood(self, sensed: np.ndarray, step: int) -> np.ndarray:
-        return -0.5 * np.square(sensed - self.readings[step][:, None]).sum(axis=1)
-
-    def per_increment(self, gain: np.ndarray) -> np.ndarray:
-        """A gain on the last whitened reading, as one on dZ. Its last dimension is the observation's."""
-        return gain @ self._whiteners[-1] / math.sqrt(self.run.dt)
-
-    def call(self, name: str, cloud: np.ndarray, step: int) -> dict[str, np.ndarray]:
-        """A function of the states, with each result shaped as (replicas, ..., n)."""
-        sizes = self._sizes(step) | {"paths": len(cloud) * cloud.shape[-1]}
-        found = self.run.call(name, {"all states": columns(cloud)}, sizes)
-        return {key: _by_replica(values, len(cloud)) for key, values in found.items()}
-
-    def require_sensed(self, sensed: np.ndarray, step: int) -> np.ndarray:
-        if not np.isfinite(sensed).all():
-            for name, place, values in pieces(self.run.facts["observations"], sensed):
-                if not np.isfinite(values).all():
-                    message = f"the observation {name} is not finite at t = {step * self.run.dt:g}"
-                    raise SolveError(located(place, message, _UNDEFINED))
-        return sensed
-
-    def _sizes(self, step: int) -> dict[str, int]:
+    def sizes(self, step: int) -> dict[str, int]:
         return {"step": step, "steps": self.steps, "mirror": 1}
 
-    def _launch(self, kernel: str, replicas: int, count: int, use: int, time: int, inputs: Any) -> np.ndarray:
-        run, paths = self.run, Paths(replicas * count, self.run.seed, _USES * time + use)
-        found = run.launch(kernel, "float64", paths, inputs, self._sizes(max(time - 1, 0)))["new states"]
-        cloud = _by_replica(run.device.to_numpy(found), replicas)
-        if not np.abs(cloud).max() < 1e150:
-            for name, place, values in pieces(run.facts["states"], cloud):
-                if not np.abs(values).max() < 1e150:
-                    what = "is undefined" if np.isnan(values).any() else "blew up"
-                    raise SolveError(located(place, f"the state {name} {what} at t = {time * run.dt:g}", _UNDEFINED))
-        return cloud
+    def paths(self, count: int, use: int, time: int) -> Paths:
+        return Paths(count, self.run.seed, _USES * time + use)
+
+    def upload(self, values: np.ndarray) -> Tensor:
+        return self.run.device.array(values, self.precision)
+
+    def tell(self, phase: str, done: int) -> None:
+        self.run.tell(phase, done / self.steps)
+        self.run.watch.require_time("filtering")
+
+    def failure(self, states: np.ndarray, step: int) -> SolveError:
+        """Says why the moments of some states or of their innovations are not finite."""
+        when = f"at t = {step * self.run.dt:g}"
+        for name, place, values in pieces(self.run.facts["states"], states):
+            if not np.abs(values).max() < _LARGEST[self.precision]:
+                what = "is undefined" if np.isnan(values).any() else "blew up"
+                return SolveError(located(place, f"the state {name} {what} {when}", _UNDEFINED))
+        sensed = pieces(self.run.facts["observations"], self.call("sensor", states, step)["sensor"])
+        name, place, _ = max(sensed, key=lambda each: np.nan_to_num(np.abs(each[2]), nan=np.inf).max())
+        return SolveError(located(place, f"the observation {name} is not finite {when}", _UNDEFINED))
 
     def _whitener(self, step: int) -> np.ndarray:
         """The inverse of the Cholesky factor of the observations' noise covariance per unit of time."""
         count = self.run.facts["sensor draws"]
-        noise = self.run.call("shock", {"all draws": np.eye(count)}, self._sizes(step) | {"paths": count})["shock"]
+        noise = self.run.call("shock", {"all draws": np.eye(count)}, self.sizes(step) | {"paths": count})["shock"]
         covariance = noise @ noise.T
         try:
             lower = np.linalg.cholesky(covariance)
@@ -97,7 +82,7 @@ class World:
         raise SpecError(located(self.place, message, hint))
 
     def _checked(self, given: np.ndarray) -> np.ndarray:
-        wanted = self._whiteners.shape[:2]
+        wanted = (self.steps, self.whiteners.shape[1])
         rows = given.reshape(-1, 1) if given.ndim == 1 else given
         if rows.shape != wanted:
             shape = list(wanted if wanted[1] > 1 else wanted[:1])
@@ -107,27 +92,26 @@ class World:
         return rows
 
     def _simulated(self) -> np.ndarray:
-        path, drifts, dt = [self.start(1, 1, TRUTH)], [], self.run.dt
-        for step in range(self.steps):
-            drifts.append(self.require_sensed(self.call("sensor", path[-1], step)["sensor"], step).ravel())
-            path.append(self.advance(path[-1], step, TRUTH))
-        self.truth = np.array(path)[:, 0, :, 0]
-        draws = np.random.default_rng([self.run.seed, TRUTH]).standard_normal((*self._whiteners.shape[:2], 1))
-        return np.array(drifts) * dt + np.linalg.solve(self._whiteners, draws)[..., 0] * math.sqrt(dt)
+        run, sizes = self.run, self.sizes(0) | {"points": self.steps + 1}
+        found = run.launch("truth", "float64", self.paths(1, TRUTH, 0), {}, sizes)
+        truth, drifts = (run.device.to_numpy(found[name])[..., 0].copy() for name in ("true states", "true drifts"))
+        sound = (np.abs(truth) < _LARGEST[self.precision]).all(axis=1) & np.append(
+            np.isfinite(drifts).all(axis=1), True
+        )
+        if not sound.all():
+            raise self.failure(truth[sound.argmin()][:, None], int(sound.argmin()))
+        self.truth, draws = truth, np.random.default_rng([run.seed, TRUTH]).standard_normal((*drifts.shape, 1))
+        return (drifts + (np.linalg.inv(self.whiteners) @ draws)[..., 0]) * run.dt
 
 
 def columns(cloud: np.ndarray) -> np.ndarray:
-    """The particles of all replicas, as (d, replicas * n)."""
+    """The particles of all replicas, from (replicas, d, n) to (d, replicas * n)."""
     return cloud.transpose(1, 0, 2).reshape(cloud.shape[1], -1)
 
 
-def pieces(declared: Any, cloud: np.ndarray) -> Iterator[tuple[str, Place, np.ndarray]]:
-    """The name and place of each declared value, with its part of a cloud as (particles, ...)."""
+def pieces(declared: Any, values: np.ndarray) -> Iterator[tuple[str, Place, np.ndarray]]:
+    """The name and place of each declared value, with its part of some columns as (columns, ...)."""
     start = 0
     for name, shape, place in declared:
-        yield name, place, columns(cloud[:, start : start + math.prod(shape)]).T.reshape(-1, *shape)
+        yield name, place, values[start : start + math.prod(shape)].T.reshape(-1, *shape)
         start += math.prod(shape)
-
-
-def _by_replica(values: np.ndarray, replicas: int) -> np.ndarray:
-    return np.moveaxis(values.reshape(*values.shape[:-1], replicas, -1), -2, 0)

@@ -1,0 +1,200 @@
+"""The kernels of filter. A path holds one particle of each replica, so that each replica has sums of its own.
+
+One launch applies what the driver has made of the last sums, may move the particles by a step, and takes new sums.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+
+from ctlc.compiler import arrays, graph
+from ctlc.compiler.arrays import Array, elementwise, inner, matmul, read, scalar
+from ctlc.compiler.checker import domains
+from ctlc.compiler.graph import ONE, ZERO, Buffer, Level, Node, integer
+from ctlc.compiler.indexing import rewrite
+from ctlc.compiler.operations import add, apply, mul, sub, total, where
+from ctlc.compiler.problem import STEP, Draw
+from ctlc.compiler.program import LIVE, Function, Kernel, put
+from ctlc.stdlib.finite.closed_loop import STEPS, ClosedLoop
+from ctlc.stdlib.finite.policies import split, state_vector
+from ctlc.stdlib.runtime.filter.gain import FINE_GRIDS, GRIDS
+
+_REPLICA = integer("replica")
+_LEAST_EXPONENT = -30  # below it, products would be denormal numbers, which are slow
+
+
+def _own(name: str, *shape: int, level: Level = Level.SHARED) -> Array:
+    """This replica's part of an input."""
+    return read(Buffer(name, ("replicas", *shape), level), _REPLICA)
+
+
+def _outer(left: Array, right: Array) -> Array:
+    return arrays.build((*left.shape, *right.shape), lambda i, j: mul(left.at(i), right.at(j)))
+
+
+def _times(factor: Node, array: Array) -> Array:
+    return array.map(lambda node: mul(factor, node))
+
+
+def _kept(kernel: Kernel, name: str, array: Array) -> Array:
+    buffer = Buffer(name, array.shape, Level.PATH)
+    kernel.do(put(buffer, array))
+    return read(buffer)
+
+
+def _exp(exponent: Node) -> Node:
+    return apply("exp", apply("max", exponent, _LEAST_EXPONENT))
+
+
+def _features(z: Array, along_an_axis: int) -> tuple[Array, list[Array]]:
+    """Linear terms, quadratic terms and Gaussian bumps in whitened states, and their slopes along each of those."""
+    size = range(z.size)
+    centres = read(Buffer("bump centres", (z.size, along_an_axis**z.size), Level.SHARED))
+    sharpness = graph.load(Buffer("bump sharpness", (), Level.SHARED))
+    gaps = [arrays.build(centres.shape[1:], lambda n, k=k: sub(centres.at(k, n), z.at(k))) for k in size]
+    bumps = elementwise(lambda *gap: _exp(mul(mul(-0.5, sharpness), total(mul(g, g) for g in gap))), *gaps)
+    pairs = [(i, j) for i in size for j in size[i:]]
+
+    def joined(linear: Iterable[Node], quadratic: Iterable[Node], rest: Array) -> Array:
+        return arrays.flatten([*map(scalar, [*linear, *quadratic]), rest])
+
+    def slopes(k: int) -> Array:
+        quadratic = (add(z.at(j) if i == k else ZERO, z.at(i) if j == k else ZERO) for i, j in pairs)
+        steep = elementwise(mul, gaps[k], _times(sharpness, bumps))
+        return joined((ONE if i == k else ZERO for i in size), quadratic, steep)
+
+    return joined(map(z.at, size), (mul(z.at(i), z.at(j)) for i, j in pairs), bumps), list(map(slopes, size))
+
+
+class Particles:
+    """A filtering problem over one vector of all states."""
+
+    def __init__(self, loop: ClosedLoop) -> None:
+        self._problem = problem = loop.problem
+        self.size = state_vector(problem).size
+        self.states = Buffer("all states", (self.size,), Level.PATH)
+        self._pieces = split(read(self.states), list(loop.next))
+        self.initial, self.following = self.joined(loop.initial.values()), self.joined(loop.next.values())
+        self.sensor = self.joined(each.motion.drift for each in problem.observations)
+        self._bounded = self.joined(domains.project(read(state.buffer), state.domain) for state in problem.states)
+
+    def of_vector(self, value: Array) -> Array:
+        return arrays.substitute(value, self._pieces)
+
+    def joined(self, values: Iterable[Array]) -> Array:
+        return self.of_vector(arrays.flatten(values))
+
+    def truth_kernel(self) -> Kernel:
+        kernel = Kernel("truth", "A hidden path, and the drift of its observations.")
+        path = kernel.output("true states", ("points", self.size))
+        drifts = kernel.output("true drifts", ("steps", self.sensor.size))
+        self._become(kernel, self.initial, self._problem.start_draws, None)
+        with kernel.loop(STEP, STEPS):
+            kernel.do(put(path, read(self.states), STEP), put(drifts, self.sensor, STEP))
+            self._become(kernel, self.following, self._problem.step_draws, STEP)
+        kernel.do(put(path, read(self.states), STEPS))
+        return kernel
+
+    def constant_kernel(self) -> Kernel:
+        kernel, count = Kernel("constant", "Feedback with a gain that is the same at all states."), self.sensor.size
+        with self._each_replica(kernel):
+            feedback = matmul(_own("gain", self.size, count), _own("innovations", count, level=Level.PATH))
+            self._move(kernel, elementwise(sub, _own("shift", self.size), feedback))
+            innovations = self._measure(kernel, graph.load(LIVE))
+            kernel.do(put(kernel.output("new innovations", ("replicas", count)), innovations, _REPLICA))
+        return kernel
+
+    def galerkin_kernel(self) -> Kernel:
+        """The field is read at the "probe", which is the cloud itself or the midpoint of its move."""
+        kernel, d, live = Kernel("galerkin", "Feedback with a gain on a basis."), self.size, graph.load(LIVE)
+        farthest = Buffer("farthest so far", (), Level.PATH)
+
+        def features(name: str, states: Array) -> tuple[Array, list[Array]]:
+            z = matmul(_own("whitening", d, d), _alive(elementwise(sub, states, _own("frame centre", d))))
+            return _features(_kept(kernel, name, z), GRIDS[d][0])
+
+        kernel.do(put(farthest, ZERO))
+        with self._each_replica(kernel):
+            slopes = features("whitened probe", _own("probe", d, level=Level.PATH))[1]
+            field = _own("field", slopes[0].size)
+            move = _kept(kernel, "whitened move", arrays.stack([scalar(inner(field, each)) for each in slopes]))
+            apart = elementwise(lambda a, b: apply("abs", sub(a, b)), move, _own("mean move", d))
+            kernel.do(put(farthest, apply("max", graph.load(farthest), arrays.reduce("greatest", apart).node)))
+            self._move(kernel, matmul(_own("colouring", d, d), move))
+            innovations = self._measure(kernel, live)
+            values, slopes = features("whitened states", read(self.states))
+            source = _kept(kernel, "log likelihood", scalar(mul(-0.5, inner(innovations, innovations)))).node
+            gram = kernel.sum("gram", ("replicas", values.size, values.size))
+            sums = {"feature sums": _times(live, values), "source moments": _times(source, values)}
+            kernel.do(
+                put(kernel.sum("source sum", ("replicas",)), source, _REPLICA),
+                *(put(kernel.sum(name, ("replicas", values.size)), each, _REPLICA) for name, each in sums.items()),
+                *(put(gram, _outer(_times(live, each), each), _REPLICA) for each in slopes),
+            )
+        kernel.do(put(kernel.output("farthest move"), graph.load(farthest)))
+        return kernel
+
+    def weighted_kernel(self) -> Kernel:
+        """The moments are under the weights given. The new weights have seen the next observation too."""
+        kernel = Kernel("weighted", "A step of the bootstrap filter.")
+        with self._each_replica(kernel):
+            self._advance(kernel)
+            logs = sub(_own("log weights", level=Level.PATH).node, _own("log offsets").node)
+            innovations = self._measure(kernel, _alive(scalar(_exp(logs))).node)
+            logs = add(logs, mul(0.5, sub(innovations.size, inner(innovations, innovations))))
+            weight = _alive(scalar(_exp(logs))).node
+            kernel.do(
+                put(kernel.output("new log weights", ("replicas",)), logs, _REPLICA),
+                put(kernel.sum("weight sum", ("replicas",)), weight, _REPLICA),
+                put(kernel.sum("weight squares", ("replicas",)), mul(weight, weight), _REPLICA),
+            )
+        return kernel
+
+    def features_function(self) -> Function:
+        values, slopes = _features(read(self.states), FINE_GRIDS[self.size][0])
+        results = {"values": values, "slopes": arrays.stack(slopes)}
+        return Function("features", "The basis of the reported gain, at whitened states.", results, per_path=True)
+
+    @contextlib.contextmanager
+    def _each_replica(self, kernel: Kernel) -> Iterator[None]:
+        with kernel.loop(_REPLICA, integer("replicas")):
+            kernel.do(put(self.states, _own("cloud", self.size, level=Level.PATH)))
+            yield
+
+    def _become(self, kernel: Kernel, states: Array, draws: list[Draw], turn: Node | None) -> None:
+        streams = self._problem.start_draws + self._problem.step_draws
+        for draw in draws:
+            if graph.dependents(states.nodes, [draw.buffer]):
+                kernel.sample(draw, streams.index(draw), turn)
+        kernel.do(put(self.states, states))
+
+    def _move(self, kernel: Kernel, change: Array) -> None:
+        kernel.do(put(self.states, elementwise(add, read(self.states), change)))
+        if any(state.domain for state in self._problem.states):
+            kernel.do(put(self.states, self._bounded))
+        self._advance(kernel)
+
+    def _advance(self, kernel: Kernel) -> None:
+        with kernel.when("starts"):
+            self._become(kernel, self.initial, self._problem.start_draws, _REPLICA)
+        with kernel.when("advances"):
+            self._become(kernel, self.following, self._problem.step_draws, _REPLICA)
+        kernel.do(put(kernel.output("new cloud", ("replicas", self.size)), read(self.states), _REPLICA))
+
+    def _measure(self, kernel: Kernel, weight: Node) -> Array:
+        """Adds up the products of (1, states - centre, innovations), and returns the innovations."""
+        count, now = self.sensor.size, integer("sensed step")
+        sensed = self.sensor.map(rewrite(self.sensor.nodes, lambda old, _: now if old is STEP else None).__getitem__)
+        misses = _alive(elementwise(sub, sensed, read(Buffer("reading", (count,), Level.SHARED))))
+        innovations = _kept(kernel, "whitened", matmul(read(Buffer("whitener", (count, count), Level.SHARED)), misses))
+        offsets = _alive(elementwise(sub, read(self.states), _own("centre", self.size)))
+        measured = _kept(kernel, "measured", arrays.flatten([scalar(ONE), offsets, innovations]))
+        moments = kernel.sum("moments", ("replicas", measured.size, measured.size))
+        kernel.do(put(moments, _outer(_times(weight, measured), measured), _REPLICA))
+        return innovations
+
+
+def _alive(values: Array) -> Array:
+    """Zero on the padding, even if a particle there is not finite."""
+    return values.map(lambda node: where(apply("lt", 0, graph.load(LIVE)), node, 0))

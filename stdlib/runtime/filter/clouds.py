@@ -1,0 +1,74 @@
+"""Clouds of particles on the device, with their moments on the host."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..numpy_ops import Tensor
+from .world import World, columns
+
+# A variance below this share of the squared distance from the centre has lost too many digits.
+_CANCELLED = {"float32": 1e-2, "float64": 1e-6}
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """The moments are each replica's, of the states followed by the innovations of the observation at `step`."""
+
+    step: int
+    outputs: dict[str, Tensor]  # of the kernel that made it
+    mean: np.ndarray
+    spread: np.ndarray
+
+    @property
+    def states(self) -> Tensor:
+        """(replicas, d, n)"""
+        return self.outputs["new cloud"]
+
+
+class Mover:
+    """Launches one of the filter's kernels."""
+
+    def __init__(self, world: World, kernel: str, use: int, replicas: int, count: int) -> None:
+        self._world, self._kernel, self._use, self._replicas, self._count = world, kernel, use, replicas, count
+        self._whiteners, self._readings = world.upload(world.whiteners), world.upload(world.increments / world.run.dt)
+
+    def zeros(self, *shape: int) -> Tensor:
+        """An input with this shape for each replica. A last size of 1 serves any number of particles."""
+        return self._world.upload(np.zeros((self._replicas, *shape)))
+
+    def start(self, inputs: Mapping[str, Tensor]) -> Cloud:
+        size = self._world.size
+        return self._launch(self.zeros(size, 1), np.zeros((self._replicas, size)), inputs, 0, 1, 0)
+
+    def move(self, cloud: Cloud, inputs: Mapping[str, Tensor], advances: bool) -> Cloud:
+        return self._launch(cloud.states, cloud.mean[:, : self._world.size], inputs, cloud.step, 0, int(advances))
+
+    def _launch(
+        self, states: Tensor, centre: np.ndarray, inputs: Mapping[str, Tensor], step: int, starts: int, advances: int
+    ) -> Cloud:
+        world, time, d = self._world, step + advances, self._world.size
+        run, sensed = world.run, min(time, world.steps - 1)
+        sizes = world.sizes(step)
+        sizes |= {"replicas": self._replicas, "sensed step": sensed, "starts": starts, "advances": advances}
+        whitener = self._whiteners[min(sensed, len(self._whiteners) - 1)]
+        given = {**inputs, "cloud": states, "whitener": whitener, "reading": self._readings[sensed]}
+        for _ in range(2):
+            given["centre"] = world.upload(centre)
+            outputs = run.launch(self._kernel, world.precision, world.paths(self._count, self._use, time), given, sizes)
+            moments = run.device.to_numpy(outputs["moments"])
+            moments = moments[:, 1:] / moments[:, :1, :1]
+            mean = moments[..., 0]
+            squares = mean[..., None] * mean[:, None]
+            spread = moments[..., 1:] - squares
+            if not math.isfinite((spread if time < world.steps else spread[:, :d, :d]).sum()):
+                raise world.failure(columns(run.device.to_numpy(outputs["new cloud"])), time)
+            mean[:, :d] += centre
+            if (spread - _CANCELLED[world.precision] * squares).diagonal(0, 1, 2)[:, :d].min() >= 0:
+                break
+            centre = mean[:, :d]
+        return Cloud(time, outputs, mean, spread)
