@@ -88,7 +88,7 @@ def plan(problem: Problem, target: Target) -> Plan:
     functions = [*regression.functions(), *planner.functions()]
     if planner.name == "quadratic":
         model = LinearQuadratic(replace(problem, reports={}))
-        functions += [function for function in model.functions() if function.name == "start"]
+        functions.append(model.start())
         facts |= model.facts()
     written = [control.buffer in problem.exploration for control in system.free]
     facts |= rollout_facts(system.loop) | {

@@ -18,8 +18,9 @@ from ctlc.compiler.tangents import Tangent, unit_vector
 from ctlc.stdlib.finite.policies import project, split
 from ctlc.stdlib.learning.exploration import dithered
 from ctlc.stdlib.learning.minimise import idle_action, minimise
-from ctlc.stdlib.learning.polynomials import matrix, size_of
+from ctlc.stdlib.learning.polynomials import matrix
 from ctlc.stdlib.learning.system import System, local, scaled, table
+from ctlc.stdlib.structure.vectors import size_of
 
 _BUMP = "bumps"
 

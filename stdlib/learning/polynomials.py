@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from ctlc.compiler import arrays, graph
@@ -13,6 +12,7 @@ from ctlc.compiler.graph import ONE, ZERO, Axis, Buffer, Node, whole
 from ctlc.compiler.indexing import gather
 from ctlc.compiler.operations import add, apply, div, mul, neg, real, sub, total, where
 from ctlc.stdlib.structure.degrees import without_roots
+from ctlc.stdlib.structure.vectors import size_of
 
 Polynomial = dict[tuple[int, ...], Node]  # by monomial: the sorted places of its variables among all the entries
 
@@ -28,10 +28,6 @@ def vector(nodes: Iterable[Node]) -> Array:
 
 def matrix(rows: Iterable[Iterable[Node]]) -> Array:
     return arrays.stack([vector(row) for row in rows])
-
-
-def size_of(buffers: Iterable[Buffer]) -> int:
-    return sum(math.prod(map(int, buffer.shape)) for buffer in buffers)
 
 
 def expand(nodes: Sequence[Node], variables: Sequence[Buffer]) -> list[Polynomial]:

@@ -11,9 +11,10 @@ from ctlc.compiler.graph import ONE, ZERO, Buffer, Level, Node
 from ctlc.compiler.operations import add, apply, div, mul, neg, total, where
 from ctlc.compiler.problem import Problem, State
 from ctlc.compiler.program import Function
-from ctlc.stdlib.learning.polynomials import dot, entries, expand, factorise, matrix, size_of, vector
+from ctlc.stdlib.learning.polynomials import dot, entries, expand, factorise, matrix, vector
 from ctlc.stdlib.structure.degrees import degree, excess, meet
 from ctlc.stdlib.structure.quadratic import is_bounded
+from ctlc.stdlib.structure.vectors import size_of
 
 # An exact observation counts as one with this share of its own variance, or failing that of its prior variance.
 _LEAST_VARIANCE = 1e-9

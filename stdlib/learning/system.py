@@ -12,7 +12,7 @@ from ctlc.compiler.operations import apply, mul, real
 from ctlc.compiler.problem import Problem
 from ctlc.stdlib.finite.closed_loop import ClosedLoop
 from ctlc.stdlib.finite.policies import split, state_vector
-from ctlc.stdlib.learning.polynomials import size_of
+from ctlc.stdlib.structure.vectors import size_of
 
 REPLICA = apply("index", graph.load(Buffer("replica number", (), Level.PATH)))
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import networkx as nx
@@ -17,16 +16,15 @@ from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, read, scalar
 from ctlc.compiler.derivatives import Gradient
 from ctlc.compiler.graph import ZERO, Buffer, Level, Node, const
-from ctlc.compiler.indexing import rebuild, rewrite
+from ctlc.compiler.indexing import rebuild
 from ctlc.compiler.operations import add, apply, mul, real, sub
-from ctlc.compiler.problem import DT, STEP, Control, Draw, Problem
+from ctlc.compiler.problem import DT, STEP, Control, Problem
 from ctlc.compiler.program import Function, Plan
 from ctlc.stdlib.finite.closed_loop import work
 from ctlc.stdlib.finite.policies import project, split
 from ctlc.stdlib.structure.convex_costs import ConvexCost, with_random_slopes
 from ctlc.stdlib.structure.degrees import degree, degrees
-
-_STEP_NUMBER = Buffer("step number", (), Level.PATH)
+from ctlc.stdlib.structure.vectors import STEP_NUMBER, at_own_step, laws, size_of
 
 
 def with_bound(problem: Problem, plan: Plan) -> Plan:
@@ -37,14 +35,6 @@ def with_bound(problem: Problem, plan: Plan) -> Plan:
     if not convex.qualifies():
         return plan
     return Plan(plan.kernels, plan.functions + convex.functions(), plan.facts | {"bound": convex.facts()})
-
-
-def _size(buffers: Iterable[Buffer]) -> int:
-    return sum(math.prod(map(int, buffer.shape)) for buffer in buffers)
-
-
-def _laws(draws: Iterable[Draw]) -> list[tuple[str, int]]:
-    return [(draw.law, _size([draw.buffer])) for draw in draws]
 
 
 def _pieces(node: Node, op: str, active: set[Node]) -> list[Node]:
@@ -77,14 +67,14 @@ class _ConvexProblem:
         self.others = [state for state in problem.states if state.buffer not in reached]
         self.variables = [*(state.buffer for state in self.steered), *controls]
         self.moves = [node for state in self.steered for node in state.next.nodes]
-        given = [*(each.buffer for each in self.others), *(each.buffer for each in problem.step_draws), _STEP_NUMBER]
-        self.point = Buffer("bound point", (_size(self.variables),), Level.PATH)
+        given = [*(each.buffer for each in self.others), *(each.buffer for each in problem.step_draws), STEP_NUMBER]
+        self.point = Buffer("bound point", (size_of(self.variables),), Level.PATH)
         self._vectors = [
             (self.point, self.variables),
-            (Buffer("bound given", (_size(given),), Level.PATH), given),
+            (Buffer("bound given", (size_of(given),), Level.PATH), given),
         ]
         starts = [draw.buffer for draw in problem.start_draws]
-        self._vectors.append((Buffer("start draws", (_size(starts),), Level.PATH), starts))
+        self._vectors.append((Buffer("start draws", (size_of(starts),), Level.PATH), starts))
 
     def qualifies(self) -> bool:
         problem = self.problem
@@ -144,11 +134,8 @@ class _ConvexProblem:
         return sides
 
     def _on_vectors(self, array: Array) -> Array:
-        """Each path has a step number of its own, so that one call serves all steps."""
-        step = apply("index", graph.load(_STEP_NUMBER))
-        timed = array.map(rewrite(array.nodes, lambda old, _: step if old is STEP else None).__getitem__)
         values = {old: new for vector, parts in self._vectors for old, new in split(read(vector), parts).items()}
-        return arrays.substitute(timed, values)
+        return arrays.substitute(at_own_step(array), values)
 
     def _slopes(self, value: Array) -> Array:
         """A direction times the Jacobian of a vector."""
@@ -217,17 +204,17 @@ class _ConvexProblem:
     def facts(self) -> dict[str, Any]:
         problem, running = self.problem, self.costs["running"]
         limits = [node for _, side in self.sides for node in side.nodes]
-        sizes = [_size([state.buffer]) for state in problem.states]
+        sizes = [size_of([state.buffer]) for state in problem.states]
         starts = {state.buffer: sum(sizes[:n]) for n, state in enumerate(problem.states)}
         all_moves = [node for state in problem.states for node in state.next.nodes]
         return {
-            "steered": _size(state.buffer for state in self.steered),
-            "order": [(starts[each.buffer], _size([each.buffer])) for each in (*self.steered, *self.others)],
-            "controls": [(c.domain.kind if c.domain else "box", _size([c.buffer])) for c in problem.controls],
+            "steered": size_of(state.buffer for state in self.steered),
+            "order": [(starts[each.buffer], size_of([each.buffer])) for each in (*self.steered, *self.others)],
+            "controls": [(c.domain.kind if c.domain else "box", size_of([c.buffer])) for c in problem.controls],
             "sides": [sign for sign, _ in self.sides],
             "moving limits": degree(limits, self.variables) > 0,
-            "start laws": _laws(problem.start_draws),
-            "step laws": _laws(problem.step_draws),
+            "start laws": laws(problem.start_draws),
+            "step laws": laws(problem.step_draws),
             "quadratic": all(cost.is_quadratic for cost in self.costs.values()),
             "forms": {name: len(cost.forms) for name, cost in self.costs.items()},
             "kinks": {name: cost.kink_sizes() for name, cost in self.costs.items()},

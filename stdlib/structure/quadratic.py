@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ctlc.compiler import arrays, graph
@@ -11,11 +11,12 @@ from ctlc.compiler.arrays import Array, read, scalar
 from ctlc.compiler.derivatives import Gradient
 from ctlc.compiler.graph import ZERO, Buffer, Level, Node, const
 from ctlc.compiler.operations import add, mul, total
-from ctlc.compiler.problem import DT, STEP, Domain, Draw, Problem
+from ctlc.compiler.problem import DT, STEP, Domain, Problem
 from ctlc.compiler.program import Function
 from ctlc.dsl.errors import Span
 from ctlc.stdlib.finite.policies import split
 from ctlc.stdlib.structure.degrees import degree, excess, meet, without_roots
+from ctlc.stdlib.structure.vectors import at_own_step, laws, size_of
 
 _OPERATIONS = {"*": "product", "@": "product", "/": "quotient", "^": "power", "**": "power", "if": "choice"}
 
@@ -67,12 +68,12 @@ class LinearQuadratic:
         self.problem = problem
         self.states = [state.buffer for state in problem.states]
         self.free = [control.buffer for control in problem.controls if control.policy is None]
-        self._point = Buffer("states and actions", (_size([*self.states, *self.free]),), Level.PATH)
+        self._point = Buffer("states and actions", (size_of([*self.states, *self.free]),), Level.PATH)
         self._values = split(read(self._point), [*self.states, *self.free])
         self._values |= {c.buffer: self._on_point(c.policy) for c in problem.controls if c.policy}
         for name, draws in (("step draws", problem.step_draws), ("start draws", problem.start_draws)):
             buffers = [draw.buffer for draw in draws]
-            self._values |= split(read(Buffer(name, (_size(buffers),), Level.PATH)), buffers)
+            self._values |= split(read(Buffer(name, (size_of(buffers),), Level.PATH)), buffers)
         motions = [state.motion for state in problem.states]
         self.moves = [
             arrays.elementwise(add, motion.drift, motion.shock) if motion and problem.dt is None else state.next
@@ -82,12 +83,15 @@ class LinearQuadratic:
     def _on_point(self, array: Array) -> Array:
         return arrays.substitute(without_roots(array), self._values)
 
+    def start(self) -> Function:
+        states = arrays.flatten(self._on_point(state.initial) for state in self.problem.states)
+        return Function("start", "The initial states, from their draws.", {"value": states}, True)
+
     def functions(self) -> list[Function]:
         problem, sign = self.problem, -1 if self.problem.maximise else 1
-        moves = arrays.flatten(map(self._on_point, self.moves))
+        moves = at_own_step(arrays.flatten(map(self._on_point, self.moves)))
         pull = read(Buffer("unit direction", moves.shape, Level.PATH))
         slopes = Gradient(arrays.inner(pull, moves), [self._point]).array(self._point)
-        start = arrays.flatten(self._on_point(state.initial) for state in problem.states)
         rate = mul(sign, problem.running)
         forms = {
             "running": mul(graph.load(DT), rate) if problem.dt else rate,
@@ -97,10 +101,10 @@ class LinearQuadratic:
         discount = problem.discount if problem.dt else problem.discount_rate or ZERO
         settings = {"entropy": scalar(problem.entropy or ZERO), "discount": scalar(discount)}
         actions = arrays.flatten(self._values[control.buffer] for control in problem.controls)
-        reports = {name: self._on_point(report) for name, report in problem.reports.items()}
+        reports = {name: at_own_step(self._on_point(report)) for name, report in problem.reports.items()}
         return [
             Function("settings", "The entropy, and the discount: a factor, or with no step a rate.", settings),
-            Function("start", "The initial states, from their draws.", {"value": start}, True),
+            self.start(),
             Function("move", "The dynamics of all states.", {"value": moves}, True),
             Function("move slopes", "The dynamics' Jacobian, from the left.", {"value": slopes}, True),
             *(self._form(name, node) for name, node in forms.items()),
@@ -109,7 +113,8 @@ class LinearQuadratic:
         ]
 
     def _form(self, name: str, node: Node) -> Function:
-        value, direction = self._on_point(scalar(node)), read(Buffer("unit direction", self._point.shape, Level.PATH))
+        value = at_own_step(self._on_point(scalar(node)))
+        direction = read(Buffer("unit direction", self._point.shape, Level.PATH))
         gradient = Gradient(value.node, [self._point]).array(self._point)
         curvature = Gradient(arrays.inner(direction, gradient), [self._point]).array(self._point)
         results = {"value": value, "gradient": gradient, "curvature": curvature}
@@ -123,15 +128,15 @@ class LinearQuadratic:
         policies = [node for control in problem.controls if control.policy for node in control.policy.nodes]
         initial = [node for state in problem.states for node in state.initial.nodes]
         return {
-            "state count": _size(self.states),
-            "action count": _size(self.free),
+            "state count": size_of(self.states),
+            "action count": size_of(self.free),
             "continuous": problem.continuous,
             "finite": problem.steps is not None,
             "stepped": problem.dt is not None,
             "varies": STEP in graph.walk([*moves, *policies, problem.running]),
             "multiplicative": meet(moves, variables, noises),
-            "step laws": _laws(problem.step_draws),
-            "start laws": _laws(problem.start_draws),
+            "step laws": laws(problem.step_draws),
+            "start laws": laws(problem.start_draws),
             "plain noise": degree(moves, noises) <= 1 and degree([problem.running], noises) <= 2,
             "plain start": degree(initial, starts) <= 1,
             "noisy cost": degree([problem.running], noises) > 0,
@@ -139,11 +144,3 @@ class LinearQuadratic:
             "horizon": problem.horizon_span.located,
             "reference": next((law.span.located for law in problem.action_references), None),
         }
-
-
-def _size(buffers: Iterable[Buffer]) -> int:
-    return sum(math.prod(map(int, buffer.shape)) for buffer in buffers)
-
-
-def _laws(draws: Iterable[Draw]) -> list[tuple[str, int]]:
-    return [(draw.law, _size([draw.buffer])) for draw in draws]

@@ -16,9 +16,10 @@ from ..finite.step_bias import coarse_step_warnings, halved
 from ..options import Rule
 from ..result import Estimate, Result
 from ..run import Run
+from . import stationary, sweeps
 from .matrices import Matrices
 from .policy import Endless, Policy, Quadratic, square_root
-from .recursions import Feedback, Unbounded, advance, follow, improve
+from .recursions import Feedback, Stage, Unbounded, closed, improve
 
 OPTIONS: dict[str, Rule] = {}
 _REPORT_BUDGET = 2e10  # arithmetic operations
@@ -32,33 +33,41 @@ def solve(run: Run) -> Result:
 
 
 def _finite(matrices: Matrices, result: Result) -> Result:
-    run, feedbacks = matrices.run, []
+    run, blocks, found = matrices.run, matrices.blocks(), []
     best = plain = idle = matrices.terminal
-    for step in reversed(range(run.steps)):
-        stage = matrices.stage(step)
-        try:
-            best, feedback = improve(stage, best)
-        except Unbounded:
-            raise _unbounded(run, f" at t = {step * run.dt:g}") from None
-        if not np.abs(best).max() < 1e280:
-            hint = "a state that no control reaches grows too fast; shorten the horizon or check the dynamics"
-            raise SolveError(located(run.facts["horizon"], f"the cost overflows from t = {step * run.dt:g}", hint))
-        plain = follow(stage, plain, feedback) if stage.heat else best
-        idle = follow(stage, idle, _idle(matrices))
-        feedbacks.append(feedback)
-    feedbacks.reverse()
-    policy = Policy.of(matrices, feedbacks)
+    for steps in reversed(blocks):
+        stage = matrices.stages(steps)
+        best, feedback = sweeps.optimise(stage, best, len(steps)) or _step_by_step(run, stage, best, steps)
+        plain = sweeps.evaluate(closed(stage, feedback), plain, len(steps)) if stage.heat else best
+        idle = sweeps.evaluate(closed(stage, _idle(matrices)), idle, len(steps))
+        found.append(feedback)
+        run.watch.check()
+    gains = np.concatenate([each.gain for each in reversed(found)])
+    covariances = np.concatenate([each.covariance for each in reversed(found)])
+    policy = Policy.of(matrices, list(map(Feedback, gains, covariances)))
     rollouts = policy.rollouts(run)
 
+    def under_policy(grid: Matrices, steps: range) -> Stage:
+        knots = np.array(steps) * run.steps // grid.run.steps
+        return closed(grid.stages(steps), Feedback(gains[knots], covariances[knots]))
+
     def final_moments() -> np.ndarray:
-        found = matrices.initial_moments
-        for step, feedback in enumerate(feedbacks):
-            found = advance(matrices.stage(step), found, feedback)
-        return found
+        moments = matrices.initial_moments
+        for steps in blocks:
+            moments = sweeps.advance(under_policy(matrices, steps), moments, len(steps))
+        return moments
+
+    def step_bias() -> Estimate | None:
+        """The exact change in value when each feedback serves two steps of half the length."""
+        fine = matrices.retimed(halved(run))
+        form = fine.terminal
+        for steps in reversed(fine.blocks()):
+            form = sweeps.evaluate(under_policy(fine, steps), form, len(steps))
+        return _at_start(matrices, form - plain) if np.isfinite(form).all() else None
 
     reports, paths = _reports(matrices, final_moments if matrices.starts is None else None, lambda: rollouts)
     value = _at_start(matrices, plain)
-    bias = _step_bias(matrices, feedbacks, plain) if run.facts["halves"] else None
+    bias = step_bias() if run.facts["halves"] else None
     return replace(
         result,
         paths=paths,
@@ -73,18 +82,22 @@ def _finite(matrices: Matrices, result: Result) -> Result:
     )
 
 
-def _step_bias(matrices: Matrices, feedbacks: list[Feedback], value: np.ndarray) -> Estimate | None:
-    """The exact change in value when each feedback serves two steps of half the length."""
-    fine = Matrices(halved(matrices.run))
-    form = fine.terminal
-    for step in reversed(range(fine.run.steps)):
-        form = follow(fine.stage(step), form, feedbacks[step // 2])
-    return _at_start(matrices, form - value) if np.isfinite(form).all() else None
+def _step_by_step(run: Run, stage: Stage, value: np.ndarray, steps: range) -> tuple[np.ndarray, Feedback]:
+    """Slower than `sweeps.optimise`, but it takes free actions, and finds the time at which a problem fails."""
+    found = []
+    for n, step in reversed(list(enumerate(steps))):
+        try:
+            value, feedback = improve(stage[n], value)
+        except Unbounded:
+            raise _unbounded(run, f" at t = {step * run.dt:g}") from None
+        if not np.abs(value).max() < sweeps.LARGEST:
+            hint = "a state that no control reaches grows too fast; shorten the horizon or check the dynamics"
+            raise SolveError(located(run.facts["horizon"], f"the cost overflows from t = {step * run.dt:g}", hint))
+        found.append((feedback.gain, feedback.covariance))
+    return value, Feedback(*map(np.array, zip(*reversed(found), strict=True)))
 
 
 def _endless(matrices: Matrices, result: Result) -> Result:
-    from . import stationary  # scipy is slow to import, and a finite horizon needs none of it
-
     run, stage = matrices.run, matrices.stage(0)
     dt = run.dt if run.facts["stepped"] else 1.0
     try:
@@ -163,8 +176,9 @@ def _reports(
         # These points share the state's mean and covariance, so a quadratic has the same mean over them.
         offsets = square_root(found[1:, 1:] - mean @ mean.T) * matrices.states**0.5
         points = matrices.centre[:, None] + mean + np.concatenate([offsets, -offsets], axis=1)
-        values = matrices.at("reports", run.steps if run.facts["finite"] else 0, points)
+        last = run.steps if run.facts["finite"] else 0
+        values = matrices.at("reports", range(last, last + 1), points)
         for name in exact:
-            value = values[name].mean(axis=-1)
+            value = values[name][0].mean(axis=-1)
             reports[name] = Estimate(value, np.zeros_like(value)) if value.ndim else Estimate(float(value), 0.0)
     return reports or None, paths

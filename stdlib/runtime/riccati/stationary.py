@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg
-from scipy.sparse.linalg import LinearOperator, gmres
 
-from .recursions import Feedback, Stage, Unbounded, advance, follow, hamiltonian, improve, shock_cost
+from . import doubling
+from .recursions import Feedback, Stage, Unbounded, closed, hamiltonian, improve, is_definite, shock_cost
 
 _MOST_ROUNDS = 2000
 _MARGIN = 1e-13
+_MOST_DIRECT = 12  # states for which multiplicative noise is met by one dense solve
 
 
 class Unstable(ArithmeticError):
@@ -29,52 +28,45 @@ class Stationary:
 
 def optimal(stage: Stage) -> Stationary:
     """The best policy. States that never reach the cost are left alone, even where they grow."""
-    priced = replace(stage, cost=stage.cost + stage.heat * stage.reference)
+    priced, size = stage.priced, stage.size
     try:
-        myopic = improve(_without_entropy(priced), np.zeros((stage.size, stage.size)))[1]
+        myopic = improve(priced, np.zeros((size, size)))[1]
     except Unbounded:  # the cost alone does not settle the action, so no state can be ruled out
-        basis = np.eye(stage.size), np.eye(stage.size)
+        into = onto = np.eye(size)
+        myopic_gain = np.zeros(1)
     else:
-        basis = _seen(_closed(priced, myopic))
-        # Actions are measured from the myopic ones, which removes the cross terms.
-        shift = np.eye(len(stage.cost))
-        shift[stage.size :, : stage.size] = myopic.gain
-        priced = _mapped(priced, shift, np.eye(stage.size))
-    into, onto = basis
-    reduced = _mapped(priced, linalg.block_diag(into, np.eye(len(stage.cost) - stage.size)), onto)
-    value = onto.T @ _iterate(_without_entropy(reduced)) @ onto
+        into, onto = _seen(_closed(priced, myopic))
+        myopic_gain = myopic.gain @ into
+    # Actions are measured from the myopic ones, which removes the cross terms.
+    shift = _diagonal(into, np.eye(len(stage.cost) - size))
+    shift[size:, : len(onto)] = myopic_gain
+    value = onto.T @ _iterate(_mapped(priced, shift, onto)) @ onto
     residual, feedback = improve(stage, value)
     return _with_constant(stage, value, residual[0, 0], feedback)
 
 
-def _without_entropy(stage: Stage) -> Stage:
-    return replace(stage, heat=0.0, reference=0.0)
-
-
 def evaluate(stage: Stage, feedback: Feedback) -> Stationary:
     """The value of a given policy, without entropy."""
-    closed = _closed(stage, feedback)
-    into, onto = _seen(closed)
-    value = onto.T @ _policy_value(_mapped(closed, into, onto)) @ onto
-    return _with_constant(stage, value, follow(stage, value, feedback)[0, 0], feedback)
+    loop = _closed(stage, feedback)
+    into, onto = _seen(loop)
+    value = onto.T @ _policy_value(_mapped(loop, into, onto)) @ onto
+    return _with_constant(stage, value, hamiltonian(loop, value)[0][0, 0], feedback)
 
 
 def moments(stage: Stage, feedback: Feedback) -> np.ndarray:
     """The mean of (1, x)(1, x)' under the stationary law."""
-    closed = replace(_closed(stage, feedback), discount=float(not stage.instant))
-    drift, shocks = _linear_parts(closed)
-    mean = np.append(1, np.linalg.solve(_gap(closed, drift), closed.move[1:, 0])) if _is_stable(closed) else None
-    if mean is None:
-        raise Unstable
-    found = np.outer(mean, mean)
-    forcing = advance(stage, found, feedback) - (0 if stage.instant else found)
-    found[1:, 1:] += _lyapunov(closed, drift.T, shocks.mT, forcing[1:, 1:])
+    loop = replace(closed(stage, feedback), discount=float(not stage.instant))
+    drift, shocks = _linear_parts(loop)
+    covariance = _lyapunov(loop, drift.T, shocks.mT)
+    mean = np.append(1, np.linalg.solve(_gap(loop, drift), loop.move[1:, 0]))
+    found, jolts = np.outer(mean, mean), loop.shocks[:, 1:] @ mean
+    found[1:, 1:] += covariance(loop.scatter[1:, 1:] + jolts.T @ jolts)
     return found
 
 
 def rates(stage: Stage, feedback: Feedback) -> np.ndarray:
     """The eigenvalues of the mean's motion, as rates of growth per step or unit of time."""
-    found = np.linalg.eigvals((stage.move @ feedback.lift)[1:, 1:]).astype(complex)
+    found = np.linalg.eigvals(closed(stage, feedback).move[1:, 1:]).astype(complex)
     return found if stage.instant else np.log(found + 1e-300)
 
 
@@ -89,34 +81,38 @@ def _with_constant(stage: Stage, value: np.ndarray, residual: float, feedback: F
 
 def _mapped(stage: Stage, into: np.ndarray, onto: np.ndarray) -> Stage:
     """The stage in other coordinates: `into` gives the old (1, x, u), and `onto` the new (1, x)."""
-    width = stage.shocks.shape[-1]
-    shocks = onto @ stage.shocks @ (into[:width] if width > 1 else into[:1, :1])
-    return replace(stage, cost=into.T @ stage.cost @ into, move=onto @ stage.move @ into, shocks=shocks)
+    move, shocks, scatter = onto @ stage.move @ into, onto @ stage.shocks @ into, onto @ stage.scatter @ onto.T
+    return replace(stage, cost=into.T @ stage.cost @ into, move=move, shocks=shocks, scatter=scatter)
+
+
+def _diagonal(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    found = np.zeros(np.add(first.shape, second.shape))
+    found[: len(first), : first.shape[1]], found[len(first) :, first.shape[1] :] = first, second
+    return found
 
 
 def _closed(stage: Stage, feedback: Feedback) -> Stage:
-    """The stage under the mean action."""
-    closed = _without_entropy(_mapped(stage, feedback.lift, np.eye(stage.size)))
-    sizes = np.abs(feedback.lift).T @ np.abs(stage.cost) @ np.abs(feedback.lift)
-    return replace(closed, cost=np.where(np.abs(closed.cost) < _MARGIN * sizes, 0, closed.cost))
+    """As `closed`, with a cost that cancels to rounding set to zero."""
+    loop, lift = closed(stage, feedback), np.concatenate([np.eye(stage.size), np.abs(feedback.gain)])
+    sizes = lift.T @ np.abs(stage.cost) @ lift
+    return replace(loop, cost=np.where(np.abs(loop.cost) < _MARGIN * sizes, 0, loop.cost))
 
 
 def _linear_parts(stage: Stage) -> tuple[np.ndarray, np.ndarray]:
-    size = stage.size
-    shocks = stage.shocks[:, 1:, 1:size] if stage.shocks.shape[-1] > 1 else np.zeros((0, size - 1, size - 1))
-    return stage.move[1:, 1:size], shocks
+    return stage.move[1:, 1 : stage.size], stage.shocks[:, 1:, 1 : stage.size]
 
 
-def _seen(closed: Stage) -> tuple[np.ndarray, np.ndarray]:
+def _seen(loop: Stage) -> tuple[np.ndarray, np.ndarray]:
     """Maps from and to coordinates for the part of (1, x) that the cost ever depends on."""
-    drift, shocks = _linear_parts(closed)
-    size, rows = len(drift), closed.cost[:, 1:]
-    if not closed.instant:
+    drift, shocks = _linear_parts(loop)
+    size, rows, weight = len(drift), loop.cost[:, 1:], np.sqrt(np.abs(np.diag(loop.cost)[1:]))
+    if is_definite(rows[1:]):
+        return np.diag(1 / np.append(1, weight)), np.diag(np.append(1, weight))
+    if not loop.instant:
         drift = drift - np.eye(size)  # the same invariant subspaces, and far better scaled for a short step
     # A state's unit is how much it can matter, so that one tolerance serves all of them.
     links = np.abs(drift) + np.square(shocks).sum(axis=0)
     links = links / (np.abs(np.linalg.eigvals(links)).max() or 1)
-    weight = np.sqrt(np.abs(np.diag(closed.cost)[1:]))
     weight = np.where(weight > 0, weight, np.abs(rows).max(axis=0))
     for _ in range(size):
         weight = np.where(weight > 0, weight, weight @ links)
@@ -134,7 +130,7 @@ def _seen(closed: Stage) -> tuple[np.ndarray, np.ndarray]:
     basis = np.eye(len(kept)) if len(basis) >= len(kept) else basis
     into, onto = np.zeros((size, len(basis))), np.zeros((len(basis), size))
     into[kept], onto[:, kept] = (basis / unit).T, basis * unit
-    return linalg.block_diag(1, into), linalg.block_diag(1, onto)
+    return _diagonal(np.eye(1), into), _diagonal(np.eye(1), onto)
 
 
 def _iterate(stage: Stage) -> np.ndarray:
@@ -142,29 +138,30 @@ def _iterate(stage: Stage) -> np.ndarray:
     value = np.zeros((stage.size, stage.size))
     if stage.size == 1:
         return value
+    quiet = 0.0  # the size of the value without noise
     for _ in range(_MOST_ROUNDS):
         value[1:, 1:] = _algebraic(stage, stage.cost + _weight(stage) * shock_cost(stage, value))
-        if not np.abs(value).max() < 1e150:
+        quiet = quiet or np.abs(value).max()
+        if not _MARGIN * np.abs(value).max() <= quiet < 1e150:
             break
-        if _is_stable(_closed(stage, _greedy(stage, value))):
-            return _newton(stage, value)
-        if stage.shocks.shape[-1] == 1:
-            break
+        try:
+            first = _policy_value(_closed(stage, improve(stage, value)[1]))
+        except Unstable:
+            if not len(stage.shocks):
+                break
+        else:
+            return _newton(stage, value, first)
     raise Unstable
 
 
-def _greedy(stage: Stage, value: np.ndarray) -> Feedback:
-    return improve(stage, value)[1]
-
-
-def _newton(stage: Stage, value: np.ndarray) -> np.ndarray:
+def _newton(stage: Stage, before: np.ndarray, value: np.ndarray) -> np.ndarray:
     last = np.inf
     for done in range(60):
-        before, value = value, _policy_value(_closed(stage, _greedy(stage, value)))
         change = np.abs(value - before).max() / (np.abs(value).max() or 1)
-        if change < 1e-14 or (done > 1 and last <= change < 1e-6):
+        # Convergence is quadratic, so the next change would be about the square of this one.
+        if change < 1e-11 or (done > 1 and last <= change < 1e-6):
             return value
-        last = change
+        before, value, last = value, _policy_value(_closed(stage, improve(stage, value)[1])), change
     raise Unbounded
 
 
@@ -173,7 +170,7 @@ def _weight(stage: Stage) -> float:
 
 
 def _algebraic(stage: Stage, cost: np.ndarray) -> np.ndarray:
-    """The quadratic part of the value under this cost and no noise, by scipy."""
+    """The quadratic part of the value under this cost and no noise."""
     size = stage.size
     a, b = stage.move[1:, 1:size], stage.move[1:, size:]
     cost = (cost + cost.T) / 2
@@ -184,10 +181,14 @@ def _algebraic(stage: Stage, cost: np.ndarray) -> np.ndarray:
     unit = np.sqrt(np.abs(np.diag(r)[used]))
     unit = np.where(unit > 0, unit, 1)
     b, s, r = b[:, used] / unit, s[:, used] / unit, r[np.ix_(used, used)] / np.outer(unit, unit)
-    if stage.instant:
-        solver, a = linalg.solve_continuous_are, a - stage.discount / 2 * np.eye(len(a))
-    else:
-        solver, a, b = linalg.solve_discrete_are, stage.discount**0.5 * a, stage.discount**0.5 * b
+    a, b = _discounted(stage, a), _weight(stage) ** 0.5 * b
+    if is_definite(r):
+        myopic, pushes = np.linalg.solve(r, s.T), np.linalg.solve(r, b.T)
+        if (found := doubling.riccati(a - b @ myopic, b @ pushes, q - s @ myopic, stage.instant)) is not None:
+            return found
+    from scipy import linalg
+
+    solver = linalg.solve_continuous_are if stage.instant else linalg.solve_discrete_are
     # A singular cost of actions defeats scipy. This is only Newton's start, so a little more cost does no harm.
     for extra in (0, 1e-6):
         try:
@@ -201,59 +202,67 @@ def _algebraic(stage: Stage, cost: np.ndarray) -> np.ndarray:
     raise Unbounded
 
 
+def _discounted(stage: Stage, drift: np.ndarray) -> np.ndarray:
+    """The drift of the state times the root of the discount."""
+    return drift - stage.discount / 2 * np.eye(len(drift)) if stage.instant else stage.discount**0.5 * drift
+
+
 def _gap(stage: Stage, drift: np.ndarray) -> np.ndarray:
     identity = np.eye(len(drift))
     return stage.discount * identity - drift if stage.instant else identity - stage.discount * drift
 
 
-def _policy_value(closed: Stage) -> np.ndarray:
+def _policy_value(loop: Stage) -> np.ndarray:
     """The value function of a stage without actions, up to its constant."""
-    value = np.zeros((closed.size, closed.size))
-    if closed.size == 1:
+    value = np.zeros((loop.size, loop.size))
+    if loop.size == 1:
         return value
-    drift, shocks = _linear_parts(closed)
-    if not _is_stable(closed):
-        raise Unstable
-    value[1:, 1:] = _lyapunov(closed, drift, shocks, closed.cost[1:, 1:])
-    value[0, 1:] = value[1:, 0] = np.linalg.solve(_gap(closed, drift).T, hamiltonian(closed, value)[0][1:, 0])
+    drift, shocks = _linear_parts(loop)
+    value[1:, 1:] = _lyapunov(loop, drift, shocks)(loop.cost[1:, 1:])
+    value[0, 1:] = value[1:, 0] = np.linalg.solve(_gap(loop, drift).T, hamiltonian(loop, value)[0][1:, 0])
     return value
 
 
-def _is_stable(closed: Stage) -> bool:
-    """Whether discounted second moments decay."""
-    drift, shocks = _linear_parts(closed)
-    modes = np.linalg.eigvals(drift)
-    if closed.instant:
-        decays = (modes.real < closed.discount / 2 - _MARGIN * np.abs(modes).max()).all()
-    else:
-        decays = (closed.discount * np.abs(modes) ** 2 < 1 - _MARGIN).all()
-    if not (decays and shocks.any()):
-        return bool(decays)
-    try:
-        np.linalg.cholesky(_lyapunov(closed, drift, shocks, np.eye(len(drift))))
-    except (np.linalg.LinAlgError, Unstable):
-        return False
-    return True
+def _lyapunov(stage: Stage, drift: np.ndarray, shocks: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """From a cost to the P that equals it plus its own discounted expectation after a step.
 
+    Raises `Unstable` unless discounted second moments decay.
+    """
+    size, quiet = len(drift), doubling.Lyapunov(_discounted(stage, drift), stage.instant)
+    if not quiet.decays:
+        raise Unstable
 
-def _lyapunov(stage: Stage, drift: np.ndarray, shocks: np.ndarray, cost: np.ndarray) -> np.ndarray:
-    """The P that equals `cost` plus its own discounted expectation after a step."""
-    solve: Callable[[np.ndarray], np.ndarray]
-    if stage.instant:
-        solve = lambda q: linalg.solve_continuous_lyapunov((drift - stage.discount / 2 * np.eye(len(q))).T, -q)  # noqa: E731
-    else:
-        solve = lambda q: linalg.solve_discrete_lyapunov(stage.discount**0.5 * drift.T, q)  # noqa: E731
-
-    def without_noise(flat: np.ndarray) -> np.ndarray:
-        value = flat.reshape(cost.shape)
-        return (value - solve(_weight(stage) * (shocks.mT @ value @ shocks).sum(axis=0))).ravel()
-
-    with warnings.catch_warnings(action="ignore"):  # of poor conditioning, which Newton's method then shows or mends
-        found = solve(cost)
+    def solve(cost: np.ndarray) -> np.ndarray:
+        found = quiet(cost)
         if shocks.any():
-            operator = LinearOperator((cost.size, cost.size), without_noise, dtype=float)
-            flat, _ = gmres(operator, found.ravel(), rtol=1e-14, restart=100, maxiter=3)
-            if not np.linalg.norm(without_noise(flat) - found.ravel()) <= 1e-7 * np.linalg.norm(found):
-                raise Unstable
-            found = flat.reshape(cost.shape)
-    return (found + found.T) / 2
+            roots = np.sqrt(np.abs(np.diag(found)))
+            unit = np.outer(*[np.where(roots > 0, roots, roots.max() or 1)] * 2)
+
+            def less_its_noise(flat: np.ndarray) -> np.ndarray:
+                values = flat.reshape(-1, 1, size, size) * unit
+                noise = quiet(_weight(stage) * (shocks.mT @ values @ shocks).sum(axis=1))
+                return flat - (noise / unit).reshape(flat.shape)
+
+            found = unit * _solved(less_its_noise, (found / unit).ravel()).reshape(size, size)
+        return (found + found.T) / 2
+
+    if shocks.any():
+        try:
+            np.linalg.cholesky(solve(np.eye(size)))
+        except np.linalg.LinAlgError:
+            raise Unstable from None
+    return solve
+
+
+def _solved(operator: Callable[[np.ndarray], np.ndarray], right: np.ndarray) -> np.ndarray:
+    """The vector that a linear operator on rows maps to `right`."""
+    if len(right) <= _MOST_DIRECT**2:
+        found = np.linalg.solve(operator(np.eye(len(right))).T, right)
+    else:
+        from scipy.sparse.linalg import LinearOperator, gmres
+
+        matrix = LinearOperator((len(right), len(right)), operator, dtype=float)
+        found = gmres(matrix, right, rtol=1e-14, restart=100, maxiter=3)[0]
+    if not np.linalg.norm(operator(found) - right) <= 1e-7 * np.linalg.norm(right):
+        raise Unstable
+    return found
