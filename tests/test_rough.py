@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from references import least_cost
+from scipy.stats import norm
 
 import ctlc
 
@@ -107,3 +108,26 @@ def test_a_chance_constraint():
 def test_a_jump_in_a_cost_at_a_given_time():
     source = "learn a = 0\nstate x = 0\nnoise W\nhorizon 2 steps 2\ndx = a dt + dW\ncost at 1 = (x > 0) + a^2 / 2"
     assert ctlc.compile(source=source).solve().learned["a"] == pytest.approx(-0.3722, abs=0.03)
+
+
+SKEWED = "learn a = 0\nstate x = 0\nnoise W\nhorizon 1 steps 1\ndx = (1 + a) dW\n"
+
+
+def test_a_jump_where_a_path_passes_a_mean():
+    """Alone, a path is always at its own mean."""
+    result = ctlc.compile(source=SKEWED + "cost terminal = E(x > E(x) + 1) + a^2 / 2").solve()
+    choices = np.linspace(-0.9, 0, 901)
+    assert result.learned["a"] == pytest.approx(
+        choices[np.argmin(norm.sf(1 / (1 + choices)) + choices**2 / 2)], abs=0.03
+    )
+
+
+def test_a_jump_in_a_mean_itself_is_refused():
+    with pytest.raises(ctlc.SolveError, match="line 6: the cost jumps"):
+        ctlc.compile(source=SKEWED + "cost terminal = (1 if E(x^2) > 0.8 else 0) + a^2").solve()
+
+
+def test_a_jump_that_is_only_reported_is_no_trouble():
+    source = SKEWED.replace("learn a = 0", "weights w\nlet a = avg(w)")
+    result = ctlc.compile(source=source + "cost terminal = x^2 + a^2\nreport high = E(x > 1)").solve(iterations=60)
+    assert result.particles["w"].mean() == pytest.approx(-0.5, abs=0.03)

@@ -22,6 +22,7 @@ from ctlc.stdlib.finite.rollout import finite_horizon_objection, forward_kernel,
 from ctlc.stdlib.finite.roughness import Suspects
 from ctlc.stdlib.finite.shaking import can_shake, shaking_kernels
 from ctlc.stdlib.finite.smoothing import Kinks
+from ctlc.stdlib.finite.steadying import with_steadying
 from ctlc.stdlib.runtime.langevin import OPTIONS, solve
 from ctlc.stdlib.structure.bound import with_bound
 
@@ -79,7 +80,8 @@ def plan(problem: Problem, target: Target) -> Plan:
         "grazing": [switch.grazing for switch in switches],
         "roots": [span.located for span in suspects.roots()],
     }
-    return with_bound(problem, Plan(kernels, [*rollout_functions(loop), _settings(loop), *references], facts))
+    functions = [*rollout_functions(loop), _settings(loop), *references]
+    return with_bound(problem, with_steadying(loop, Plan(kernels, functions, facts)))
 
 
 def _network_facts(problem: Problem) -> list[dict[str, Any]]:

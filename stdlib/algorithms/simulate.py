@@ -10,6 +10,8 @@ from ctlc.compiler.target import Target
 from ctlc.stdlib.finite import closed_loop
 from ctlc.stdlib.finite.closed_loop import ClosedLoop
 from ctlc.stdlib.finite.rollout import finite_horizon_objection, forward_kernel, rollout_facts, rollout_functions
+from ctlc.stdlib.finite.steadying import with_steadying
+from ctlc.stdlib.runtime.finite.estimates import final_estimates
 from ctlc.stdlib.runtime.finite.law import rollouts_of
 from ctlc.stdlib.runtime.finite.sensitivities import entries_of, missing_slope_warnings, param_names, sensitivities
 from ctlc.stdlib.runtime.finite.step_bias import coarse_step_warnings, step_bias
@@ -36,30 +38,37 @@ def objection(problem: Problem) -> str | None:
 
 def plan(problem: Problem, target: Target) -> Plan:
     loop = ClosedLoop(problem)
-    return Plan([forward_kernel(loop, halving=True)], rollout_functions(loop), rollout_facts(loop))
+    return with_steadying(
+        loop, Plan([forward_kernel(loop, halving=True)], rollout_functions(loop), rollout_facts(loop))
+    )
 
 
 def solve(run: Run) -> Result:
     entries_of(run)
     rollouts, facts = rollouts_of(run), run.facts
-    value, reports, paths = rollouts.estimates(
+    found = final_estimates(
+        rollouts,
         run.options.get("paths"),
         run.options.get("precision", "float64"),
         _BUDGET,
         lambda _, estimate: _RELATIVE_ERROR * np.abs(estimate.mean),
     )
-    bias, slopes = step_bias(rollouts, paths), sensitivities(rollouts, paths)
+    value, bias, slopes = (
+        found.value,
+        step_bias(rollouts, found.plain_paths),
+        sensitivities(rollouts, found.plain_paths),
+    )
     return Result(
         "simulate",
         run.seed,
         maximise=facts["sign"] < 0,
-        paths=paths,
+        paths=found.paths,
         value=value if facts["costs"] else None,
         objective=value if facts["costs"] else None,
         step_bias=bias,
         sensitivities=slopes,
-        warnings=coarse_step_warnings(bias, value, run.steps) + missing_slope_warnings(slopes),
-        reports=reports or None,
+        warnings=found.warnings + coarse_step_warnings(bias, value, run.steps) + missing_slope_warnings(slopes),
+        reports=found.reports or None,
         policy=rollouts.in_large_crowd().policy if facts["controls"] else None,
         simulate=rollouts.simulate,
     )

@@ -9,8 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-import networkx as nx
-
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import read
 from ctlc.compiler.derivatives import Gradient
@@ -19,7 +17,7 @@ from ctlc.compiler.indexing import rewrite
 from ctlc.compiler.operations import add, mul, total
 from ctlc.compiler.problem import STEP
 from ctlc.compiler.program import LIVE, Effect, Kernel, put
-from ctlc.stdlib.finite.closed_loop import STEPS, ClosedLoop, is_costly
+from ctlc.stdlib.finite.closed_loop import STEPS, ClosedLoop, downstream, is_costly
 from ctlc.stdlib.finite.rollout import COST, on_dates, time_loop
 
 
@@ -30,11 +28,8 @@ def _sources(loop: ClosedLoop) -> list[Buffer]:
 
 def steered_states(loop: ClosedLoop) -> list[Buffer]:
     """The states that something trained can move. The others need no adjoint."""
-    flow = nx.DiGraph()
-    flow.add_edges_from(("trained", buffer) for buffer in _sources(loop))
-    for state, after in loop.next.items():
-        flow.add_edges_from((source, state) for source in graph.buffers_read(after.nodes + loop.initial[state].nodes))
-    reached = nx.descendants(flow, "trained")
+    rules = {state: after.nodes + loop.initial[state].nodes for state, after in loop.next.items()}
+    reached = downstream(rules, _sources(loop))
     return [state for state in loop.next if state in reached]
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+
+import networkx as nx
 
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, read, scalar
@@ -107,6 +109,14 @@ class ClosedLoop:
                 action = arrays.elementwise(lambda a, b, test=idling: where(test, a, b), idle, action)
             actions[control.buffer] = self.closed(action)
         return actions
+
+
+def downstream(rules: Mapping[Buffer, list[Node]], sources: Iterable[Buffer]) -> set[Buffer]:
+    """Some sources and all that they can move, where each buffer is computed from its nodes in `rules`."""
+    flow = nx.DiGraph((source, buffer) for buffer, nodes in rules.items() for source in graph.buffers_read(nodes))
+    flow.add_node("sources")
+    flow.add_edges_from(("sources", source) for source in sources)
+    return nx.descendants(flow, "sources")
 
 
 def work(roots: Iterable[Node]) -> dict[str, int]:

@@ -141,7 +141,11 @@ def law_facts(problem: Problem, found: list[Mean]) -> dict[str, Any] | None:
     feeds_back = bool(stand_ins & set(graph.buffers_read(_moving(problem))))
     outcomes = [problem.running, problem.terminal, dated_cost(problem)]
     outcomes += [node for report in problem.reports.values() for node in report.nodes]
+    charged = [problem.running, problem.terminal, dated_cost(problem), *_moving(problem)]
+    for mean in reversed(found):
+        charged += mean.value.nodes if mean.stand_in in graph.buffers_read(charged) else []
     return {
+        "priced": [mean.stand_in.name for mean in found if mean.stand_in in graph.buffers_read(charged)],
         "means": [(mean.stand_in.name, mean.stand_in.shape) for mean in found],
         "distances": [_distance_facts(mean.distance, mean.when) for mean in found if mean.distance],
         "depth": max(depths.values()),

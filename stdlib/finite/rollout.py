@@ -16,6 +16,7 @@ from ctlc.stdlib.finite.closed_loop import STEPS, ClosedLoop, work
 from ctlc.stdlib.finite.halving import PairedNoise, can_halve
 from ctlc.stdlib.finite.law import DUE, law_facts, law_functions
 from ctlc.stdlib.finite.policies import Network, split, state_vector
+from ctlc.stdlib.finite.rarity import gated_outcomes
 
 COST = Buffer("cost so far", (), Level.PATH)
 
@@ -77,19 +78,19 @@ class _Measurements:
                 self._kernel.do(effects)
 
 
-class _Reports:
+class Reports:
     """A path that stops is reported where it stopped, so its share is added up along the way."""
 
     def __init__(self, kernel: Kernel, loop: ClosedLoop) -> None:
         self._loop = loop
         self._values = {f"report {name}": value for name, value in loop.problem.reports.items()}
-        self._sums = {name: Buffer(f"{name} so far", value.shape, Level.PATH) for name, value in self._values.items()}
+        self.sums = {name: Buffer(f"{name} so far", value.shape, Level.PATH) for name, value in self._values.items()}
         if loop.stopping:
-            kernel.do(*(put(buffer, read(buffer).map(lambda _: ZERO)) for buffer in self._sums.values()))
+            kernel.do(*(put(buffer, read(buffer).map(lambda _: ZERO)) for buffer in self.sums.values()))
 
     def each_step(self) -> list[Effect]:
         loop, effects = self._loop, []
-        for name, buffer in self._sums.items():
+        for name, buffer in self.sums.items():
             if loop.stopping:
                 share = loop.closed(loop.stopping.of_stopped(self._values[name]))
                 effects += put(buffer, arrays.elementwise(add, read(buffer), share))
@@ -99,9 +100,17 @@ class _Reports:
         loop, found = self._loop, {}
         for name, value in self._values.items():
             if loop.stopping:
-                value = arrays.elementwise(add, read(self._sums[name]), loop.stopping.of_living(value))
+                value = arrays.elementwise(add, read(self.sums[name]), loop.stopping.of_living(value))
             found[name] = loop.at_horizon(value)
         return found
+
+
+def final_outputs(kernel: Kernel, loop: ClosedLoop, reports: Reports) -> list[Effect]:
+    """What estimates average, and a number that is finite if all states are."""
+    sizes = (arrays.reduce("sum", read(buffer).map(lambda x: apply("abs", x))).node for buffer in loop.next)
+    results = {"path cost": scalar(add(graph.load(COST), loop.terminal)), "state size": scalar(total(sizes))}
+    results |= reports.at_horizon()
+    return [effect for name, array in results.items() for effect in put(kernel.output(name, array.shape), array)]
 
 
 def forward_kernel(
@@ -109,7 +118,7 @@ def forward_kernel(
 ) -> Kernel:
     """Each of `totals` is a number of one step and one of the horizon. Their sum over a path is an output.
 
-    With `halving`, the kernel can serve `runtime/step_bias.py`.
+    With `halving`, the kernel can serve `runtime/finite/step_bias.py`.
     """
     totals = totals or {}
     problem, states = loop.problem, state_vector(loop.problem)
@@ -123,7 +132,7 @@ def forward_kernel(
     counts = {name: Buffer(f"{name} so far", (), Level.PATH) for name in totals}
     kernel.do(*(put(count, ZERO) for count in counts.values()))
     measurements = _Measurements(kernel, loop)
-    reports = _Reports(kernel, loop)
+    reports = Reports(kernel, loop)
     pairs = PairedNoise(problem, loop.closed) if halving and can_halve(problem) and problem.step_draws else None
     if pairs:
         pairs.start(kernel)
@@ -144,14 +153,8 @@ def forward_kernel(
         kernel.do(*(put(traces[name], traced[name], STEPS) for name in ("states", "costs")))
     measurements.sample(at_end=True)
     kernel.do(measurements.totals("end"))
-    sizes = (arrays.reduce("sum", read(buffer).map(lambda x: apply("abs", x))).node for buffer in loop.next)
-    results = {
-        "path cost": scalar(add(graph.load(COST), loop.terminal)),
-        "state size": scalar(total(sizes)),
-        **reports.at_horizon(),
-        **{name: scalar(add(graph.load(counts[name]), last)) for name, (_, last) in totals.items()},
-    }
-    kernel.do(*(put(kernel.output(name, array.shape), array) for name, array in results.items()))
+    ends = [put(kernel.output(name), add(graph.load(counts[name]), last)) for name, (_, last) in totals.items()]
+    kernel.do(final_outputs(kernel, loop, reports), *ends)
     kernel.labels = loop.labels
     return pairs.applied(kernel) if pairs else kernel
 
@@ -195,6 +198,7 @@ def rollout_facts(loop: ClosedLoop) -> dict[str, Any]:
         "law": law_facts(problem, loop.means),
         "mirrors": any(draw.law == "normal" for draw in draws),
         "halves": can_halve(problem),
+        "gated": gated_outcomes(problem),
         "jumps": bool(problem.jumps),
         "work": operations,
     }

@@ -11,7 +11,7 @@ from ctlc.compiler.indexing import sum_over
 from ctlc.compiler.operations import apply, total, where
 from ctlc.dsl.errors import Span
 from ctlc.stdlib.finite.adjoint import steered_states
-from ctlc.stdlib.finite.closed_loop import ClosedLoop
+from ctlc.stdlib.finite.closed_loop import ClosedLoop, downstream
 from ctlc.stdlib.finite.law import dated_cost
 from ctlc.stdlib.finite.stopping import ALIVE
 
@@ -44,16 +44,24 @@ class Suspects:
             measured = [(mean.distance or mean).value for mean in loop.means if mean.when & times]
             roots += [dated_cost(problem), *(node for array in measured for node in array.nodes)]
         choices = [each.buffer for each in problem.controls] + [each.buffer for each in problem.open_choices()]
-        self._active = graph.dependents(self._running + self._terminal, [*choices, *steered_states(loop)])
+        steered = [*choices, *steered_states(loop)]
+        self._active = graph.dependents(self._running + self._terminal, steered)
+        # The tests within a constraint's penalty are known to make no jump.
+        penalised = [constraint.span for constraint in problem.constraints]
+        means = [each for each in (*problem.expectations, *problem.distances) if each.span not in penalised]
+        steered += downstream({each.buffer: each.value.nodes for each in means}, steered)
+        self._active_with_means = graph.dependents(self._running + self._terminal, steered)
 
     def roots(self) -> list[Span]:
         """Where a root or a fractional power is taken, whose slope grows without bound near zero."""
-        nodes = self._find(self._running + self._terminal, ("sqrt", "pow"))
+        nodes = _find(self._running + self._terminal, ("sqrt", "pow"), self._active)
         return list(dict.fromkeys(map(self._span, nodes)))
 
     def switches(self) -> list[Switch]:
         loop = self._loop
-        running, terminal = (self._find(roots, _SWITCHES) for roots in (self._running, self._terminal))
+        running, terminal = (
+            _find(roots, _SWITCHES, self._active_with_means) for roots in (self._running, self._terminal)
+        )
         groups: dict[object, list[Node]] = {}
         for node in dict.fromkeys(running + terminal):
             key = node if len(running) + len(terminal) <= _MOST_WATCHED else self._span(node).line
@@ -86,13 +94,14 @@ class Suspects:
             for running, last in ((graph.ZERO, whether), (when, graph.ZERO))
         ]
 
-    def _find(self, roots: list[Node], ops: tuple[str, ...]) -> list[Node]:
-        return [node for node in walk(roots) if node.op in ops and node.kind != "int" and node in self._active]
-
     def _span(self, node: Node) -> Span:
         problem = self._loop.problem
         users = (user for user in problem.origins if node in walk([user]))
         return problem.origins.get(node) or problem.origins.get(next(users, node)) or problem.horizon_span
+
+
+def _find(roots: list[Node], ops: tuple[str, ...], among: set[Node]) -> list[Node]:
+    return [node for node in walk(roots) if node.op in ops and node.kind != "int" and node in among]
 
 
 def _count(node: Node) -> Node:

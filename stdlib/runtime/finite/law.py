@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from ..device import Paths
+from ..earlier import nearest_knots
 from ..model import Values
 from ..result import Estimate, Trajectories, sample_mean
 from ..run import Run
 from .distances import with_anchors
 from .rollouts import ESTIMATES, Rollouts, mirrored
+from .tallies import Target, shortfalls, widened
 
 EXACT = 1e-9  # of the first change in the tables
 _CLOSE = 1e-3
@@ -75,7 +77,7 @@ class LawRollouts(Rollouts):
         point, outputs, count = (
             self._with_fitting_multipliers(),
             list[Values](),
-            sum(paths.count for paths, _ in launches),
+            sum(each.count for each, _ in launches),
         )
 
         def update(tables: Values) -> Values:
@@ -88,15 +90,12 @@ class LawRollouts(Rollouts):
         return replace(point, buffers=point.buffers | tables), outputs
 
     def _with_fitting_multipliers(self) -> LawRollouts:
-        """Constraints have a multiplier for each time, which on another grid means nothing."""
-        known = {
-            name: self.buffers[name]
-            for e in self.run.facts.get("constraints", ())
-            for name in [f"{e['name']} multipliers"]
-        }
-        rows = self.run.steps + 1
-        blank = {name: np.zeros((rows, *table.shape[1:])) for name, table in known.items() if len(table) != rows}
-        return replace(self, buffers=self.buffers | blank)
+        """A constraint has a multiplier for each step and one for the horizon, perhaps from another grid."""
+        fitted = {}
+        for name in (f"{each['name']} multipliers" for each in self.run.facts.get("constraints", ())):
+            table = self.buffers[name]
+            fitted[name] = table[[*nearest_knots(self.run.steps, len(table) - 1), -1]]
+        return replace(self, buffers=self.buffers | fitted)
 
     def _among(self, paths: Paths, precision: str, mirror: int | None = None) -> Rollouts:
         return self._settled([(paths, mirror or self.sizes.get("mirror", 1))], precision, EXACT)[0].held()
@@ -114,7 +113,7 @@ class LawRollouts(Rollouts):
         return self._samples(group, _GROUPS_COMPARED, "float64")["path cost"]
 
     def estimates(
-        self, paths: int | None, precision: str, budget: float, target: Callable[[str, Estimate], Any]
+        self, paths: int | None, precision: str, budget: float, target: Target
     ) -> tuple[Estimate, dict[str, Estimate], int]:
         facts = self.run.facts
         if not facts["random"]:
@@ -126,11 +125,11 @@ class LawRollouts(Rollouts):
             began = time.monotonic()
             samples = self._samples(Paths(count, self.run.seed, ESTIMATES), _GROUPS, precision, refuse=True)
             samples["path cost"] *= facts["sign"]
-            found = {name: sample_mean(values) for name, values in samples.items()}
-            ratio = max(np.nan_to_num(np.divide(e.stderr, target(name, e))).max() for name, e in found.items())
-            if last or ratio <= 1 or count > most / 2:
+            found = {name: widened(sample_mean(values), _GROUPS) for name, values in samples.items()}
+            shortfall = shortfalls(found, target, facts).max()
+            if last or shortfall <= 1 or count > most / 2:
                 break
-            wanted, watch = int(min(most, 1.2 * count * min(ratio, 1e6) ** 2)), self.run.watch
+            wanted, watch = int(min(most, 1.2 * count * shortfall)), self.run.watch
             if not (affordable := watch.affordable(count, began, wanted) or watch.affordable(count, began, 2 * count)):
                 break
             count = int(min(wanted, affordable)) // 4 * 4

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from ..options import COMMON
 from ..policy import Formula
 from ..result import Estimate, Trajectories
 from ..run import Run
+from .tallies import Moments as Moments
+from .tallies import Tally, Target
 
 # Sweeps number independent sets of paths. Training takes its own from FIRST_FREE_SWEEP on.
 ESTIMATES, RECORDINGS, FIRST_FREE_SWEEP = 0, 1, 2
@@ -23,7 +25,7 @@ _NUMBERS_AT_ONCE = 1 << 21
 _LARGEST_BATCH = 1 << 16
 _FIRST_BATCH = 4096
 _WORK_AT_ONCE = 5e9  # arithmetic operations, between which Ctrl-C is noticed
-_MOST_DEFAULT_PATHS = 1 << 21
+MOST_DEFAULT_PATHS = 1 << 21
 Declared = Sequence[tuple[str, tuple[int, ...], Place]]
 
 
@@ -34,51 +36,6 @@ def mirrored(run: Run, paths: Paths) -> list[tuple[Paths, int]]:
     return [(replace(paths, count=paths.count // 2), sign) for sign in (1, -1)]
 
 
-class Moments:
-    """A running mean and sum of squared deviations, merged batch by batch (Chan's formula)."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self.mean: Any = 0.0
-        self._squares: Any = 0.0
-
-    def add(self, values: np.ndarray) -> None:
-        deviations = values - values[..., :1]  # exact where all paths agree
-        shift, count = deviations.mean(axis=-1), values.shape[-1]
-        gap = values[..., 0] + shift - self.mean
-        self._squares += np.square(deviations - shift[..., None]).sum(axis=-1)
-        if self.count:
-            self._squares += gap**2 * (self.count * count / (self.count + count))
-        self.count += count
-        self.mean += gap * (count / self.count)
-
-    def estimate(self, random: bool, sign: int = 1) -> Estimate:
-        variance = self._squares / (self.count - 1) if self.count > 1 else self._squares + (math.nan if random else 0)
-        mean, stderr = sign * self.mean + 0.0, np.sqrt(variance / self.count)
-        return Estimate(mean, stderr) if np.ndim(mean) else Estimate(float(mean), float(stderr))
-
-
-class _Tally:
-    """The moments of the cost and the reports. One sample is the mean over the signs in `mirrors`."""
-
-    def __init__(self, facts: Mapping[str, Any], mirrors: tuple[int, ...]) -> None:
-        self.mirrors, self._facts = mirrors, facts
-        self._moments = {"path cost": Moments()} | {f"report {name}": Moments() for name, _, _ in facts["reports"]}
-
-    def add(self, outputs: Mapping[int, Values]) -> None:
-        for name, moments in self._moments.items():
-            moments.add(np.mean([outputs[mirror][name] for mirror in self.mirrors], axis=0))
-
-    def estimates(self) -> dict[str, Estimate]:
-        random, sign = self._facts["random"], self._facts["sign"]
-        return {name: each.estimate(random, sign if name == "path cost" else 1) for name, each in self._moments.items()}
-
-    def needed(self, target: Callable[[str, Estimate], Any]) -> float:
-        """The samples that would bring every standard error to its target."""
-        ratios = [np.nan_to_num(np.divide(e.stderr, target(name, e))).max() for name, e in self.estimates().items()]
-        return self._moments["path cost"].count * min(max(ratios), 1e6) ** 2
-
-
 @dataclass(frozen=True)
 class Rollouts:
     """The forward kernel with all that it reads beside the params."""
@@ -86,6 +43,7 @@ class Rollouts:
     run: Run
     buffers: Values = field(default_factory=dict)
     sizes: Mapping[str, int] = field(default_factory=dict)
+    first_batch: ClassVar[int] = _FIRST_BATCH  # of an estimate whose number of paths is free
 
     def integers(self, **changed: int) -> dict[str, int]:
         off = dict.fromkeys(
@@ -97,10 +55,20 @@ class Rollouts:
         """Roughly the arithmetic operations of one path."""
         return self.run.steps * sum(count * self.sizes.get(size, 1) for size, count in self.run.facts["work"].items())
 
-    def outputs(self, paths: Paths, precision: str = "float64", **changed: int) -> Values:
+    def most_paths(self, budget: float) -> int:
+        return int(np.clip(budget / self.work(), 256, MOST_DEFAULT_PATHS))
+
+    def launch(self, kernel: str, paths: Paths, precision: str, **changed: int) -> Values:
         run = self.run
-        found = run.launch("forward", precision, paths, run.upload(self.buffers, precision), self.integers(**changed))
+        found = run.launch(kernel, precision, paths, run.upload(self.buffers, precision), self.integers(**changed))
         return {name: run.device.to_numpy(values) for name, values in found.items()}
+
+    def outputs(self, paths: Paths, precision: str = "float64", **changed: int) -> Values:
+        return self.launch("forward", paths, precision, **changed)
+
+    def sampled(self, paths: Paths, precision: str, **changed: int) -> Values:
+        """The outputs that estimates average."""
+        return self.outputs(paths, precision, **changed)
 
     def record(self, paths: Paths, precision: str = "float64") -> Values:
         return self.outputs(paths, precision, record=1, recorded=self.run.steps + 1)
@@ -114,18 +82,17 @@ class Rollouts:
         return self
 
     def estimates(
-        self, paths: int | None, precision: str, budget: float, target: Callable[[str, Estimate], Any]
+        self, paths: int | None, precision: str, budget: float, target: Target
     ) -> tuple[Estimate, dict[str, Estimate], int]:
         """The value, the reports and the number of paths.
 
         Unless that number is given, it grows until each standard error meets its `target` or the work its `budget`,
         and paths come in mirrored pairs if the first batch shows that to be cheaper.
         """
-        facts = self.run.facts
-        most = int(np.clip(budget / self.work(), 256, _MOST_DEFAULT_PATHS))
+        facts, most = self.run.facts, self.most_paths(budget)
         adaptive = facts["random"] and paths is None
-        tallies = [_Tally(facts, mirrors) for mirrors in ((1,), (1, -1))[: 1 + (adaptive and facts["mirrors"])]]
-        done, wanted = 0, (paths or min(_FIRST_BATCH, most)) if facts["random"] else 1
+        tallies = [Tally(facts, mirrors) for mirrors in ((1,), (1, -1))[: 1 + (adaptive and facts["mirrors"])]]
+        done, wanted = 0, (paths or min(self.first_batch, most)) if facts["random"] else 1
         while done < wanted:
             for batch in self._batches(done, wanted):
                 outputs = {mirror: self._finite_outputs(batch, precision, mirror) for mirror in tallies[-1].mirrors}
@@ -138,8 +105,8 @@ class Rollouts:
                 self.run.watch.stopping()
                 break
             if adaptive:
-                tallies = [min(tallies, key=lambda tally: tally.needed(target) * len(tally.mirrors))]
-                if (needed := tallies[0].needed(target)) > done:
+                tallies = [min(tallies, key=lambda tally: tally.needs(target).max() * len(tally.mirrors))]
+                if (needed := tallies[0].needs(target).max()) > done:
                     wanted = min(most // len(tallies[0].mirrors), 1024 * math.ceil(1.1 * needed / 1024))
         found = tallies[0].estimates()
         if any(np.isinf(each.stderr).any() for each in found.values()):
@@ -149,7 +116,7 @@ class Rollouts:
 
     def _finite_outputs(self, paths: Paths, precision: str, mirror: int) -> Values:
         world = replace(self, sizes={**self.sizes, "mirror": mirror})
-        outputs = world.outputs(paths, precision)
+        outputs = world.sampled(paths, precision)
         world.require_finite(outputs, paths, precision)
         return outputs
 

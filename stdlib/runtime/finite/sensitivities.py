@@ -19,7 +19,8 @@ from ..errors import SpecError, located
 from ..model import unknown
 from ..result import Estimate
 from ..run import Run
-from .rollouts import ESTIMATES, RECORDINGS, Moments, Rollouts
+from .rollouts import ESTIMATES, RECORDINGS, Rollouts
+from .tallies import Moments, widened
 
 Carry = Callable[[Rollouts, Run], Rollouts]  # a policy, into a run with other params
 Stencil = dict[float, float]  # weights, by the multiple of the step at which the cost is taken
@@ -125,7 +126,7 @@ class _Differences:
         for first in range(0, count, _BATCH):
             paths = Paths(min(_BATCH, count - first), run.seed, ESTIMATES, first)
             slopes.add(np.asarray(sum(weight * self._costs(by, paths) for by, weight in weights.items())).mean(axis=0))
-        return slopes.estimate(self._random, run.facts["sign"])
+        return widened(slopes.estimate(self._random, run.facts["sign"]), slopes.count)
 
     def _costs(self, by: float, paths: Paths) -> np.ndarray:
         """Samples in shape (mirrors, independent ones)."""

@@ -9,7 +9,8 @@ import numpy as np
 from ..device import Paths
 from ..result import Estimate
 from ..run import Run
-from .rollouts import ESTIMATES, Moments, Rollouts
+from .rollouts import ESTIMATES, Rollouts
+from .tallies import Moments, widened
 
 _FEWEST_PATHS, _MOST_PATHS = 512, 1 << 14
 _SHARE = 64  # of the estimate's paths. Each pair of runs costs as much as four of those.
@@ -28,9 +29,7 @@ def halved(run: Run) -> Run:
 
 def _fine_and_coarse(point: Rollouts) -> tuple[Rollouts, Rollouts]:
     """Two runs on the same noise."""
-    by_step = {name: np.repeat(rows, 2, axis=0)[:-1] for name, rows in point.buffers.items() if " multipliers" in name}
-    fine = replace(point, run=halved(point.run), buffers=point.buffers | by_step)
-    return fine, replace(point, sizes={**point.sizes, "halves": 2})
+    return replace(point, run=halved(point.run)), replace(point, sizes={**point.sizes, "halves": 2})
 
 
 def follows_its_equation(point: Rollouts) -> bool:
@@ -56,7 +55,7 @@ def _change(point: Rollouts, paths: int) -> Estimate | None:
         return None  # as where an index is whole only on the spec's own grid
     changes = Moments()
     changes.add(np.where(np.abs(after - before) > _ROUNDING * np.abs(before).max(), after - before, 0))
-    return changes.estimate(facts["random"], facts["sign"])
+    return widened(changes.estimate(facts["random"], facts["sign"]), changes.count)
 
 
 def coarse_step_warnings(bias: Estimate | None, value: Estimate, steps: int) -> list[str]:

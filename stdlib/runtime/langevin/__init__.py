@@ -10,6 +10,7 @@ import numpy as np
 from ..bound import dual_bound
 from ..earlier import AFRESH, behind
 from ..errors import SolveError
+from ..finite.estimates import final_estimates
 from ..finite.rollouts import Rollouts
 from ..finite.sensitivities import entries_of, missing_slope_warnings, param_names
 from ..finite.step_bias import coarse_step_warnings, step_bias
@@ -76,12 +77,13 @@ def _result(search: Search, heat: Heat | None, multipliers: np.ndarray | None) -
     for limit in _LIMITS if facts["network"] and facts["random"] else _LIMITS[:1]:
         point = changed(point, {LIMIT: np.array(limit)})
         try:
-            value, reports, paths = point.estimates(given, "float64", _ESTIMATE_BUDGET, target)
+            found = final_estimates(point, given, "float64", _ESTIMATE_BUDGET, target)
             break
         except SolveError as error:
             failures.append(error)
     else:
         raise failures[0]
+    value = found.value
     # Paths too rare for the search to have met may cost more than all the rest.
     if value.stderr > max(search.spread, abs(search.value) / 10) and not (facts["law"] or given):
         search.converged = False
@@ -92,15 +94,15 @@ def _result(search: Search, heat: Heat | None, multipliers: np.ndarray | None) -
     )
     kept = replace(point, run=run)
     lagrangian = changed(kept, {name: search.point.buffers[name] for name in idle_penalties(run)})
-    bias, slopes = step_bias(kept, paths), sensitivities_of_optimum(lagrangian, paths, solve)
-    warnings = coarse_step_warnings(bias, value, run.steps) + missing_slope_warnings(slopes)
+    bias, slopes = step_bias(kept, found.plain_paths), sensitivities_of_optimum(lagrangian, found.plain_paths, solve)
+    warnings = found.warnings + coarse_step_warnings(bias, value, run.steps) + missing_slope_warnings(slopes)
     if run.watch.stopped and multipliers is not None and not search.converged:
         warnings.append("the search was stopped before it had converged, so the constraints may not hold")
     return Result(
         "langevin",
         run.seed,
         maximise=facts["sign"] < 0,
-        paths=paths,
+        paths=found.paths,
         step_bias=bias,
         sensitivities=slopes,
         value=value,
@@ -108,7 +110,7 @@ def _result(search: Search, heat: Heat | None, multipliers: np.ndarray | None) -
         baseline=run.watch.extra("baseline", lambda: _baseline(kept, given)) if facts["controls"] else None,
         bound=run.watch.extra("bound", lambda: dual_bound(kept.run, kept.policy, value)) if "bound" in facts else None,
         multipliers=multipliers,
-        reports=reports or None,
+        reports=found.reports or None,
         learned={name: point.buffers[name].copy() for name, _, _ in facts["learned"]} or None,
         particles={name: point.buffers[name].copy() for name, _, _ in facts["weights"]} or None,
         converged=bool(search.converged),

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -16,9 +17,11 @@ from ..finite.rollouts import Rollouts
 from ..model import Values
 from ..run import Run
 from .search import Search, changed
+from .units import random_line, refresh, step_to_change
 from .warm_start import kicked
 
 _STIFFNESS = 20  # times the cost's own curvature
+_FAR = 10  # moderate changes in the cost
 _GROUPS, _WORK = 8, 4e9
 _TOLERANCE, _TOLERANCE_WITHOUT_NOISE = 5e-4, 1e-6  # of the change that a moderate move makes in a constraint
 
@@ -50,6 +53,7 @@ class Constraints:
         self._scales: Values = {}
         self._worst, self._culprit = math.inf, self._all[0]
         self._stalls = 0  # rounds in a row in which a large miss did not shrink
+        _widen_units(search)
         run, here = search.run, self._excesses(search.point, 1)[0]
         nearby = [self._excesses(changed(search.point, kicked(search, 1.0)), 1)[0] for _ in range(4)]
         for each in self._all:
@@ -111,6 +115,7 @@ class Constraints:
         self._stalls = self._stalls + 1 if max(misses) > max(100, 0.9 * self._worst) else 0
         self._worst, self._culprit = max(misses), self._all[int(np.argmax(misses))]
         search.point = changed(search.point, new)
+        search.least_change *= not (search.value or search.spread)
 
     def _excesses(self, point: Rollouts, groups: int) -> tuple[Values, Values]:
         """By how much each constraint fails at each of its times, and the standard errors."""
@@ -123,6 +128,36 @@ class Constraints:
         found = {e["name"]: np.array([each[f"{e['name']} means"][_rows(e)] for each in tables]) for e in self._all}
         errors = {name: values.std(axis=0) / math.sqrt(max(1, len(every) - 1)) for name, values in found.items()}
         return {name: values.mean(axis=0) for name, values in found.items()}, errors
+
+
+def _widen_units(search: Search) -> None:
+    """A start may cost next to nothing. Units then go by the cost of going a good part of the way to feasibility."""
+    line, paths = random_line(search), search.fresh(256)
+
+    @functools.cache
+    def measured(distance: float) -> tuple[list[np.ndarray], np.ndarray]:
+        point = line(distance)
+        assert isinstance(point, LawRollouts)
+        crowd = point.settled(paths).held()
+        excesses = [crowd.buffers[f"{each['name']} means"][_rows(each)] for each in search.run.facts["constraints"]]
+        return excesses, crowd.outputs(paths)["path cost"]
+
+    def flat(tables: Iterable[np.ndarray]) -> np.ndarray:
+        return np.concatenate([table.max(axis=0).ravel() for table in tables])
+
+    here, costs = measured(0)
+    if not (unmet := flat(here) > 0).any():
+        return
+
+    def progress(step: float) -> float:
+        moves = [flat(np.abs(a - b) for a, b in zip(measured(end)[0], here, strict=True)) for end in (step, -step)]
+        return float(np.nan_to_num(np.max(moves, axis=0) / flat(here), nan=math.inf)[unmet].min())
+
+    step = step_to_change(progress, 1.0, math.inf, 1 / 3)
+    change = float(np.fmax(*(np.abs(measured(end)[1] - costs).mean() for end in (step, -step))))
+    if (_FAR * search.moderate_change() if search.value or search.spread else 0) < change < math.inf:
+        search.least_change, search.first_units = change, {}
+        refresh(search)
 
 
 def _rows(constraint: dict[str, Any]) -> slice:

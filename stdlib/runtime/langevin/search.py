@@ -80,6 +80,7 @@ class Search:
         self.first_units: Values = {}  # those found at the start
         self.output_spread = np.zeros(())  # of the network's output between paths, by knot
         self.value = self.spread = self.first_value = math.nan
+        self.least_change = 0.0  # that counts as moderate, where constraints call for more than the start costs
         self.converged = self.resumed = False
         self.history: list[tuple[Tensor, int]] = []  # each iteration's mean cost and paths
         self.planned: int | None = self.run.options.get("iterations")
@@ -214,4 +215,5 @@ class Search:
     def moderate_change(self) -> float:
         """The change in the cost by which units are set."""
         gain = self.gain or math.inf
-        return max(self.spread, min(abs(self.value) / 4, gain), 1e-9 * abs(self.first_value) * (not self.spread)) or 1
+        rounding = 1e-9 * abs(self.first_value) * (not self.spread)
+        return max(self.spread, min(abs(self.value) / 4, gain), rounding, self.least_change) or 1

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -54,25 +56,41 @@ def _fallback(search: Search) -> type[Space] | None:
     return (ShakenLawSpace if facts["law"] else ShakenSpace) if facts["shakes"] else None
 
 
+@dataclass(frozen=True)
+class _Phase:
+    """A descent, and how it alternates with updates of the multipliers where there are constraints."""
+
+    descend: Callable[[Search], None]
+    rounds: int = 6
+    share: float = 1.0  # of what is left to spend
+    slack: float = 1.0  # tolerances within which the constraints must hold
+
+
 def _descend(search: Search, heat: Heat | None, kind: type[Space], constraints: Constraints | None) -> None:
+    for phase in _phases(search, heat, kind, constrained=bool(constraints)):
+        if constraints:
+            constraints.enforce(phase.descend, phase.rounds, phase.share, phase.slack)
+        else:
+            phase.descend(search)
+
+
+def _phases(search: Search, heat: Heat | None, kind: type[Space], constrained: bool) -> Iterator[_Phase]:
+    """Each is run before the next is chosen."""
     facts, options = search.run.facts, search.run.options
     plain = options.get("scheme") == "euler"
     # A line search needs the exact gradient of the cost on fixed paths.
     if kind in (Space, LawSpace) and not (plain or heat or (facts["law"] and facts["law"]["distances"])):
         if not facts["random"]:
-            if constraints:
-                constraints.enforce(solve_without_noise, 1, 1 / 3)
-            return constraints.enforce(descend_without_noise, 20, 1) if constraints else solve_without_noise(search)
-        if constraints:
-            constraints.enforce(functools.partial(warm_start, until=1, restarts=0), 8, 1 / 3, slack=20)
+            yield _Phase(solve_without_noise, 1, 1 / 3)
+            yield from [_Phase(descend_without_noise, 20)] * constrained
+            return
+        start = functools.partial(warm_start, until=1, restarts=0) if constrained else warm_start
+        yield _Phase(start, 8, 1 / 3, slack=20)
         if not (facts["network"] or facts["weights"]):
-            return constraints.enforce(solve_learn_values, 6, 1) if constraints else solve_learn_values(search)
-        if not constraints:
-            warm_start(search)
-    if search.run.watch.used() >= 1:
-        return None
-    if facts["network"] and facts["random"] and not search.point.sizes["neurons"]:
-        add_neurons(search, options.get("particles", _NEURONS))
-        refresh(search)
-    descend = functools.partial(euler.iterate if plain else flow, heat=heat, kind=kind)
-    return constraints.enforce(descend, 6, 1) if constraints else descend(search)
+            yield _Phase(solve_learn_values)
+            return
+    if search.run.watch.used() < 1:
+        if facts["network"] and facts["random"] and not search.point.sizes["neurons"]:
+            add_neurons(search, options.get("particles", _NEURONS))
+            refresh(search)
+        yield _Phase(functools.partial(euler.iterate if plain else flow, heat=heat, kind=kind))

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import bisect
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..device import Paths
 from ..errors import Place, SolveError, located
+from ..finite.law import LawRollouts
+from ..finite.rollouts import Rollouts
 from ..model import Values
-from .network import OFFSET
-from .search import Search, changed
-
-Line = Callable[[float, Paths], Values]  # the forward kernel's outputs, some units along a direction
+from .search import Search
+from .units import Line, random_line
 
 _PATHS = 2048
-_SCAN = (0, 0.03, 0.3, 1, 3)  # in units, to either side
+_SCAN = (-3, -1, -0.3, -0.03, 0, 0.03, 0.3, 1, 3)  # in units
 _DIRECTIONS, _PATHS_BISECTED, _BISECTIONS = 2, 3, 44
 _STEPS = (1e-7, 0.03)  # in units
 _HEAVY = 30  # how much larger slopes may be over the first of those than over the second
@@ -30,8 +31,9 @@ class Trouble:
 
 def find_trouble(search: Search) -> Trouble | None:
     facts = search.run.facts
-    for _ in range(_DIRECTIONS if facts["switches"] else 0):
-        if jump := _jump(search, _line(search)):
+    # A move may shift a mean together with the paths that are compared with it, so means are also held still.
+    for follows in _DIRECTIONS * [True, False][: 1 + bool(facts["law"])] if facts["switches"] else ():
+        if jump := _jump(search, follows):
             hint = "smooth it, as with sigmoid((x - level) / width) in place of a test"
             message = "the cost jumps where this changes, and the gradient along a path cannot see a jump"
             return Trouble(SolveError(located(jump[0], message, hint)), facts["random"] and not jump[1])
@@ -46,61 +48,68 @@ def find_trouble(search: Search) -> Trouble | None:
     return Trouble(SolveError(error), True)
 
 
-def _line(search: Search) -> Line:
-    point, moves = search.point, {}
-    for name, unit in search.probed.items():
-        moves[name] = unit * search.rng.uniform(0.5, 1, unit.shape) * search.direction(name, unit.shape)
+def _in_crowd(line: Line, trained: Iterable[str], paths: Paths, follows: bool) -> Line:
+    """A line on which one path can run alone: it reads the means of a whole crowd, which change gradually."""
+    if not isinstance(here := line(0), LawRollouts):
+        return line
+    crowd = here.settled(paths)
+    moved = (replace(here, buffers=line(distance).buffers) for distance in _SCAN)
+    tables = [(each.settled(paths) if follows else crowd).tables_as_found() for each in moved]
 
-    def outputs(distance: float, paths: Paths) -> Values:
-        ends = {name: point.buffers[name] + distance * move for name, move in moves.items()}
-        inside = {name: np.clip(end, *search.bounds[name]) for name, end in ends.items() if name != OFFSET}
-        return changed(point, ends | inside).outputs(paths)
+    def held(distance: float) -> Rollouts:
+        n = min(bisect.bisect(_SCAN, distance), len(_SCAN) - 1)
+        share = (distance - _SCAN[n - 1]) / (_SCAN[n] - _SCAN[n - 1])
+        between = {name: table + share * (tables[n][name] - table) for name, table in tables[n - 1].items()}
+        return crowd.held({name: line(distance).buffers[name] for name in trained} | between)
 
-    return outputs
+    return held
 
 
-def _jump(search: Search, line: Line) -> tuple[Place, bool] | None:
-    """The first test or rounding in the spec across which a path's cost is seen to jump."""
-    paths = search.fresh(_PATHS // 4)
-    distances = sorted({sign * distance for distance in _SCAN for sign in (1, -1)})
-    scans = [line(distance, paths) for distance in distances]
-    for number, switch in enumerate(search.run.facts["switches"]):
+def _jump(search: Search, follows: bool) -> tuple[Place, bool] | None:
+    """The first test or rounding in the spec across which a path's cost, or its share of a mean, is seen to jump."""
+    facts, paths = search.run.facts, search.fresh(_PATHS // 4)
+    line = _in_crowd(random_line(search), search.probed, paths, follows)
+    scans = [line(distance).outputs(paths) for distance in _SCAN]
+    scales = {"path cost": search.moderate_change()}
+    for name in (f"{each} total" for each in (facts["law"]["priced"] if facts["law"] else ())):
+        scales[name] = np.nan_to_num([np.abs(each[name]).max() for each in scans[3:-3]], posinf=0).max() / paths.count
+    for number, switch in enumerate(facts["switches"]):
         key, crossings = f"switch {number}", []
-        for n in sorted(range(len(scans) - 1), key=lambda n: abs(distances[n] + distances[n + 1])):
-            if search.run.facts["grazing"][number] and abs(distances[n] + distances[n + 1]) > 1:
+        for n in sorted(range(len(scans) - 1), key=lambda n: abs(_SCAN[n] + _SCAN[n + 1])):
+            if facts["grazing"][number] and abs(_SCAN[n] + _SCAN[n + 1]) > 1:
                 break
             finite = np.isfinite(scans[n]["path cost"] + scans[n + 1]["path cost"])
             crossed = np.flatnonzero((scans[n][key] != scans[n + 1][key]) & finite)
-            crossings += [(path, distances[n], distances[n + 1]) for path in crossed[:2]]
+            crossings += [(path, _SCAN[n], _SCAN[n + 1]) for path in crossed[:2]]
         for path, left, right in crossings[: 2 * _PATHS_BISECTED]:
-            if _jumps_between(
-                line, replace(paths, count=1, first=int(path)), key, left, right, search.moderate_change()
-            ):
+            if _jumps_between(line, replace(paths, count=1, first=int(path)), key, left, right, scales):
                 return switch
     return None
 
 
-def _jumps_between(line: Line, path: Paths, key: str, left: float, right: float, scale: float) -> bool:
-    at_left, at_right, gaps = line(left, path), line(right, path), []
+def _jumps_between(line: Line, path: Paths, key: str, left: float, right: float, scales: Values) -> bool:
+    """Whether any of the outputs that have `scales` jumps where the output `key` changes."""
+    at_left, at_right, gaps = line(left).outputs(path), line(right).outputs(path), []
     for _ in range(_BISECTIONS):
         middle = (left + right) / 2
-        found = line(middle, path)
+        found = line(middle).outputs(path)
         if found[key] == at_left[key]:
             left, at_left = middle, found
         else:
             right, at_right = middle, found
-        gaps.append(abs(at_right["path cost"][0] - at_left["path cost"][0]))
-        if gaps[-1] <= 1e-7 * scale + 1e-12 * abs(found["path cost"][0]):
+        gaps.append(np.array([np.abs(at_right[name] - at_left[name]).max() for name in scales]))
+        closed = gaps[-1] <= [1e-7 * scale + 1e-12 * np.abs(found[name]).max() for name, scale in scales.items()]
+        if closed.all():
             return False
-    return bool(gaps[-1] > gaps[-12] / 2)  # across a kink or a root, the gap would still be closing
+    return bool((~closed & (gaps[-1] > gaps[-12] / 2)).any())  # across a kink or a root, a gap would still be closing
 
 
 class Slopes:
     """How well each path's own slope foretells the change in its cost over a small step."""
 
     def __init__(self, search: Search) -> None:
-        line, paths = _line(search), search.fresh(_PATHS)
-        ends = [[line(sign * step, paths)["path cost"] for sign in (1, -1)] for step in _STEPS]
+        line, paths = random_line(search), search.fresh(_PATHS)
+        ends = [[line(sign * step).outputs(paths)["path cost"] for sign in (1, -1)] for step in _STEPS]
         own, true = ((above - below) / (2 * step) for (above, below), step in zip(ends, _STEPS, strict=True))
         usable = np.isfinite(own + true)
         own, true = own[usable], true[usable]

@@ -8,9 +8,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from ..finite.rollouts import Rollouts
 from .law_space import priced
 from .network import OFFSET, spread_units, standardise
 from .search import Search, changed
+
+Line = Callable[[float], Rollouts]  # the point some units along a direction
 
 _MOST_PROBED_APART = 32  # more entries than this share one unit
 _PROBE_PATHS = 128
@@ -44,7 +47,7 @@ def find_units(search: Search) -> None:
         for group in _groups(shape, [each["size"] for each in facts["network"]] if name == OFFSET else None):
             longest = widths[group].max() / 2 or 1.0
             along = functools.partial(change, name, group * signs)
-            units[group] = _step(along, units[group].max(), longest, wanted)
+            units[group] = step_to_change(along, units[group].max(), longest, wanted)
         search.probed[name] = units
     search.remember_units()
 
@@ -62,6 +65,20 @@ def refresh(search: Search) -> None:
     set_units(search)
 
 
+def random_line(search: Search) -> Line:
+    """Through the search's point, in a direction that shifts the learn values, the particles and the actions."""
+    point, moves = search.point, {}
+    for name, unit in search.probed.items():
+        moves[name] = unit * search.rng.uniform(0.5, 1, unit.shape) * search.direction(name, unit.shape)
+
+    def moved(distance: float) -> Rollouts:
+        ends = {name: point.buffers[name] + distance * move for name, move in moves.items()}
+        inside = {name: np.clip(end, *search.bounds[name]) for name, end in ends.items() if name != OFFSET}
+        return changed(point, ends | inside)
+
+    return moved
+
+
 def _groups(shape: tuple[int, ...], sizes: list[int] | None) -> Iterator[np.ndarray]:
     """Masks of the entries that share a unit. `sizes` are those of the declarations that the array joins."""
     numbers, start = np.arange(math.prod(shape)).reshape(shape), 0
@@ -72,7 +89,7 @@ def _groups(shape: tuple[int, ...], sizes: list[int] | None) -> Iterator[np.ndar
         start += size
 
 
-def _step(change: Callable[[float], float], guess: float, longest: float, wanted: float) -> float:
+def step_to_change(change: Callable[[float], float], guess: float, longest: float, wanted: float) -> float:
     """The step at which `change` reaches `wanted`, or at which it levels off if that is sooner."""
     step = guess = min(guess, longest)
     now = change(step)

@@ -26,16 +26,8 @@ _KINK_SHARES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5)  # of the typical distance from a 
 _PATHS, _MOST_PATHS = 512, 1 << 18
 _ROUND, _LONGEST_ROUND, _ROUND_WITHOUT_NOISE = 30, 240, 1000  # iterations, after which units are found again
 _EXACT = 1e-10  # the relative gain at which a search without noise stops
-_KICKS = (
-    1.0,
-    3.0,
-    0.3,
-    3.0,
-    1.0,
-    3.0,
-    10.0,
-    1.0,
-)  # in units: restarts that leave a saddle, a plateau or a shallow minimum
+# In units: restarts that leave a saddle, a plateau or a shallow minimum.
+_KICKS = (1.0, 3.0, 0.3, 3.0, 1.0, 3.0, 10.0, 1.0)
 _SHARE, _SHARE_OF_KICKS = 1 / 3, 0.03  # of the budget
 _WAVES = 4
 
@@ -105,7 +97,6 @@ def warm_start(search: Search, until: float = _SHARE, restarts: int = 2) -> None
 
 def solve_learn_values(search: Search) -> None:
     """Fits ever more paths, until more make no difference."""
-    warm_start(search)
     given = search.run.options.get("paths")
     count, quiet = given or 4 * _PATHS, 0
     while search.used() < 1 and (search.planned or quiet < 3):
