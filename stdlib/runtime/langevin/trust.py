@@ -71,7 +71,7 @@ def _jump(search: Search, follows: bool) -> tuple[Place, bool] | None:
     line = _in_crowd(random_line(search), search.probed, paths, follows)
     scans = [line(distance).outputs(paths) for distance in _SCAN]
     scales = {"path cost": search.moderate_change()}
-    for name in (f"{each} total" for each in (facts["law"]["priced"] if facts["law"] else ())):
+    for name in (f"{each} means total" for each in (facts["law"]["priced"] if facts["law"] else ())):
         scales[name] = np.nan_to_num([np.abs(each[name]).max() for each in scans[3:-3]], posinf=0).max() / paths.count
     for number, switch in enumerate(facts["switches"]):
         key, crossings = f"switch {number}", []
