@@ -12,6 +12,7 @@ from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, Shape
 from ctlc.compiler.graph import Buffer, Level, Node, Part, walk
 from ctlc.compiler.problem import Draw
+from ctlc.compiler.reach import Access, Loops, reaches
 from ctlc.stdlib.runtime.device import Signature
 
 # Back ends pad the paths to whole tiles or warps. This is 0 on the padding, so every sum needs it as a factor.
@@ -151,18 +152,32 @@ class Kernel:
         return sorted(named - counters)
 
     def signature(self) -> Signature:
+        inputs = self.inputs()
+        sized = [buffer for buffer in self.locals() if any(isinstance(size, str) for size in buffer.shape)]
         return Signature(
-            inputs=tuple(buffer.name for buffer in self.inputs() if buffer.level != Level.PATH),
-            path_inputs=tuple(buffer.name for buffer in self.inputs() if buffer.level == Level.PATH),
+            inputs=tuple(buffer.name for buffer in inputs if buffer.level != Level.PATH),
+            path_inputs=tuple(buffer.name for buffer in inputs if buffer.level == Level.PATH),
             integers=tuple(self.integers()),
             outputs={buffer.name: buffer.shape for buffer in self.outputs},
             sums={buffer.name: buffer.shape for buffer in self.sums},
+            shapes={buffer.name: buffer.shape for buffer in (*sized, *inputs)},
+            reaches=reaches(_accesses(self.body, ()), inputs),
         )
 
     def rewritten(self, forms: Mapping[Node, Node]) -> Kernel:
         """This kernel with its nodes replaced, as by `indexing.rewrite`."""
         labels = {forms[node]: label for node, label in self.labels.items() if node in forms}
         return replace(self, body=_rewritten(self.body, forms.__getitem__), labels=labels)
+
+
+def _accesses(body: list[Statement], loops: Loops) -> Iterator[Access]:
+    for each in body:
+        if isinstance(each, Loop):
+            yield from _accesses(each.body, (*loops, (each.counter, each.count)))
+        elif isinstance(each, Block):
+            nodes = walk(node for effect in each.effects for node in effect.nodes)
+            yield from ((loops, node.data, node.args) for node in nodes if node.op == "load")
+            yield from ((loops, effect.buffer, effect.part.indices) for effect in each.effects)
 
 
 def _rewritten(body: list[Statement], form: Callable[[Node], Node]) -> list[Statement]:

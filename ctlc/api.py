@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib.util
+import io
 import os
+import sys
 import threading
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,17 +15,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ctlc.cache import Cache, digest, file_digests, source_digest
-from ctlc.stdlib.runtime.errors import SpecError
-from ctlc.stdlib.runtime.model import read_data
+from ctlc.arguments import require_spec
+from ctlc.cache import Cache, digest, file_digests, source_digest, source_files
 from ctlc.stdlib.runtime.result import Result
 from ctlc.stdlib.runtime.solver import Loaded, Solver
 from ctlc.stdlib.runtime.spec import Spec
 
 if TYPE_CHECKING:
     from ctlc.compiler.problem import Problem
+    from ctlc.compiler.target import Target
 
 _LARGEST_INDEXED_SPEC = 1 << 22  # bytes; the checker has its own say on larger files
+_POLICIES = "ctlc.stdlib.runtime.policy"
 
 
 def compile(
@@ -37,25 +40,27 @@ def compile(
 
     Mistakes in the spec are reported here. An algorithm's code is generated when it is first solved with.
     """
-    if (path is None) == (source is None) or not isinstance(source, str | None):
-        raise SpecError('compile takes either the path of a spec or its text, as source="..."')
-    if not isinstance(path, str | os.PathLike | None) or (isinstance(path, str) and "\n" in path):
-        raise SpecError('the first argument of compile is the path of a spec; give its text as source="..."')
-    if not isinstance(consts, Mapping | None):
-        raise SpecError('consts must map names to values, as in consts={"d": 10}')
+    require_spec("compile", path, source, consts)
     return _Compilation(None if path is None else Path(path), source, str(backend), dict(consts or {})).solver()
 
 
 def load_result(path: str | os.PathLike[str], *, backend: str | None = None, device: str | None = None) -> Result:
     """Reads what `Result.save` wrote. The stored spec is compiled when one of the result's functions is first used.
 
-    They run on `backend`: by default the one that solved it, or numba if that was torch and torch is not installed.
+    They run on `backend`: by default the one that solved it, or numba if that is not installed.
     """
     from ctlc.stdlib.runtime.storage.saving import SavedResult
 
     saved = SavedResult(path)
-    usual = "numba" if saved.backend == "torch" and not importlib.util.find_spec("torch") else saved.backend
-    return saved.result(functools.partial(_recompiled, saved.spec, str(backend or usual)), device)
+    return saved.result(lambda: _recompiled(saved.spec, str(backend or _installed(saved.backend))), device)
+
+
+def _installed(backend: str) -> str:
+    if backend in ("numba", "torch"):  # which spares the search for entry points
+        return backend if importlib.util.find_spec(backend) else "numba"
+    from importlib import metadata
+
+    return backend if backend in metadata.entry_points(group="ctlc.backends").names else "numba"
 
 
 def _recompiled(spec: Spec, backend: str) -> Solver:
@@ -81,18 +86,19 @@ class _Compilation:
         self._key = self._index_key()
 
     def solver(self) -> Solver:
-        entry = self._cache.recall(self._key) if self._key else None
-        stored = entry[0] if entry and file_digests(entry[1]) == entry[1] else self._store_model()
-        model, data = self._cache.module(stored[0]).MODEL, read_data(self._cache.folder / stored[1])
-        self._spec = Spec.unpacked((self._cache.folder / stored[2]).read_bytes())
+        stored = (self._cache.recall(self._key) if self._key else None) or self._store_model()
+        with np.load(io.BytesIO(self._cache.read(stored[1]))) as arrays:
+            model, data = self._cache.module(stored[0]).MODEL, dict(arrays)
+        self._spec = Spec.unpacked(self._cache.read(stored[2]))
         reopen = functools.partial(_recompiled, self._spec, self._backend)
         return Solver(model, data, self._load, self._spec, self._backend, reopen)
 
     def _load(self, algorithm: str) -> Loaded:
         with self._generating:
-            stored = self._recall(algorithm) or self._store_algorithm(algorithm)
+            stored = self._cache.recall(self._algorithm_key(algorithm)) or self._store_algorithm(algorithm)
         kernels = next(path for path in stored if path.endswith("/kernels.py"))
-        return Loaded(*map(self._cache.module, (stored[0], stored[1], kernels)))
+        module = self._cache.module
+        return Loaded(module(stored[0]), module(stored[1]), module(kernels), functools.partial(module, stored[2]))
 
     def _index_key(self) -> str | None:
         """What names this compilation in the index, or None where the checker has something to say first."""
@@ -109,10 +115,6 @@ class _Compilation:
 
     def _algorithm_key(self, algorithm: str) -> str:
         return digest([_content_key(self._spec, self._backend), algorithm])
-
-    def _recall(self, algorithm: str) -> list[str] | None:
-        entry = self._cache.recall(self._algorithm_key(algorithm))
-        return entry[0] if entry else None
 
     def _check(self) -> Problem:
         from ctlc.compiler.checker import check_file, check_source
@@ -153,10 +155,11 @@ class _Compilation:
         stored = [
             *self._cache.store("algorithm", {"algorithm.py": sources.algorithm.encode()}),
             *self._cache.store("driver", {"driver.py": sources.driver.encode()}, source_digest()),
-            # Machine code is cached beside the kernels, and holds the primitives of the back end's run time.
+            # Machine code is cached beside its source, and holds the primitives of the run time.
+            *self._cache.store("decisions", {"decisions.py": sources.decisions.encode()}, source_digest(_POLICIES)),
             *self._cache.store("kernels", kernels, source_digest(target.runtime)),
         ]
-        self._cache.remember(self._algorithm_key(algorithm), stored, {})
+        self._cache.remember(self._algorithm_key(algorithm), stored, file_digests(_plug_in_files(target)))
         return stored
 
 
@@ -174,6 +177,15 @@ class _Recompilation(_Compilation):
         from ctlc.compiler.checker import check_stored
 
         return check_stored(self._spec)
+
+
+def _plug_in_files(target: Target) -> list[Path]:
+    """The sources of a back end that is not ctlc's own, whose edits and upgrades the cache must notice."""
+    printer = sys.modules[getattr(target.emit, "func", target.emit).__module__]
+    if printer.__name__.partition(".")[0] == "ctlc":
+        return []
+    beside = source_files(printer.__package__).values() if printer.__package__ else [Path(printer.__file__ or "")]
+    return [*beside, *source_files(target.runtime).values()]
 
 
 def _plain_text(file: Path) -> str | None:

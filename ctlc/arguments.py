@@ -1,9 +1,10 @@
-"""Reads params and options, as the command line's NAME=VALUE arguments or from Python."""
+"""Reads specs, params and options, as the command line's NAME=VALUE arguments or from Python."""
 
 from __future__ import annotations
 
 import contextlib
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -14,6 +15,16 @@ from ctlc.stdlib.runtime.errors import SpecError
 
 _FLAGS = ("--set", "--option", "--const", "--sweep")
 _TRUTHS = {"true": True, "false": False}
+
+
+def require_spec(function: str, path: Any, source: Any, consts: Any) -> None:
+    if (path is None) == (source is None) or not isinstance(source, str | None):
+        raise SpecError(f'{function} takes either the path of a spec or its text, as source="..."')
+    is_text = isinstance(path, str) and "\n" in path and not os.path.isfile(path)
+    if is_text or not isinstance(path, str | os.PathLike | None):
+        raise SpecError(f'the first argument of {function} is the path of a spec; give its text as source="..."')
+    if not isinstance(consts, Mapping | None):
+        raise SpecError('consts must map names to values, as in consts={"d": 10}')
 
 
 def with_flags_repeated(arguments: Iterable[str]) -> list[str]:

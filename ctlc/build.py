@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ctlc.compiler.decision_code import decisions_source
 from ctlc.compiler.driver_code import driver_source
 from ctlc.compiler.hoisting import hoist
 from ctlc.compiler.model_code import algorithm_source, model_data, model_source
@@ -12,7 +13,7 @@ from ctlc.compiler.problem import Problem
 from ctlc.compiler.target import Target
 from ctlc.dsl.errors import suggestion
 from ctlc.stdlib.algorithms import ALGORITHMS, objection
-from ctlc.stdlib.decision import with_decision
+from ctlc.stdlib.decision import decisions
 from ctlc.stdlib.runtime.errors import SpecError
 from ctlc.stdlib.runtime.model import unknown
 from ctlc.stdlib.runtime.solver import checked_options
@@ -24,6 +25,7 @@ class Sources:
 
     algorithm: str  # the text of algorithm.py
     driver: str  # and of driver.py
+    decisions: str  # and of decisions.py
     kernels: dict[str, str]  # texts by file name; no param's value is in them
 
 
@@ -34,11 +36,15 @@ def generate_model(problem: Problem, root: str) -> str:
 
 def generate_algorithm(problem: Problem, name: str, target: Target, root: str) -> Sources:
     _require_suited(problem, name)
-    plan = with_decision(ALGORITHMS[name].plan(problem, target))
-    hoisted = [hoist(kernel) for kernel in plan.kernels]
-    plan = replace(plan, functions=[*plan.functions, *(inputs for _, inputs in hoisted)])
-    kernels = dict(target.emit([kernel for kernel, _ in hoisted], root))
-    return Sources(algorithm_source(name, plan, root), driver_source(ALGORITHMS[name], root), kernels)
+    plan = ALGORITHMS[name].plan(problem, target)
+    launched, deciding = (list(map(hoist, kernels)) for kernels in (plan.kernels, decisions(problem, plan)))
+    plan = replace(plan, functions=[*plan.functions, *(inputs for _, inputs in launched + deciding)])
+    return Sources(
+        algorithm_source(name, plan, root),
+        driver_source(ALGORITHMS[name], root),
+        decisions_source([kernel for kernel, _ in deciding], root),
+        dict(target.emit([kernel for kernel, _ in launched], root)),
+    )
 
 
 def verify(problem: Problem) -> None:

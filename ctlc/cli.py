@@ -22,7 +22,7 @@ from ctlc.arguments import assignments, option_value, param_value, swept_values,
 from ctlc.output import require_writable, write_folder
 from ctlc.stdlib.runtime.storage.archive import write_whole
 from ctlc.summary import summary
-from ctlc.terminal import FAILED, INTERRUPTED, MISTAKE, progress_bar, say
+from ctlc.terminal import FAILED, INTERRUPTED, MISTAKE, progress_bar, remark, say
 
 if TYPE_CHECKING:
     from ctlc.sweeps import Sweep
@@ -36,7 +36,7 @@ app = typer.Typer(
 )
 
 Spec = Annotated[Path, typer.Argument(metavar="SPEC", help="A .ctl file.", show_default=False)]
-Backend = Annotated[str, typer.Option(metavar="NAME", help="numba or torch.")]
+Backend = Annotated[str, typer.Option(metavar="NAME", help="numba, torch, or another that is installed.")]
 Consts = Annotated[
     list[str] | None, typer.Option("--const", metavar="NAME=VALUE", help="Override a const. May be repeated.")
 ]
@@ -129,7 +129,7 @@ def _require_free(outputs: list[Path], spec: Path, consts: dict[str, Any]) -> No
 
 def _deliver(result: ctlc.Result, name: str, as_json: bool, out: Path | None, report: Path | None) -> int:
     for warning in result.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+        remark(f"warning: {warning}")
     status = _each_of(
         lambda: result.save(out) if out else None,
         lambda: say(json.dumps(result.to_dict()) if as_json else summary(name, result)),
@@ -141,7 +141,7 @@ def _deliver(result: ctlc.Result, name: str, as_json: bool, out: Path | None, re
 def _deliver_sweep(sweep: Sweep, as_json: bool, as_csv: bool, out: Path | None) -> int:
     for point in sweep.points:
         for note in point.result.warnings if point.result else [point.error]:
-            print(f"{'warning' if point.result else 'error'}: at {point.label}: {note}", file=sys.stderr)
+            remark(f"{'warning' if point.result else 'error'}: at {point.label}: {note}")
     status = _each_of(
         lambda: write_whole(out, sweep.csv().encode(), "the sweep") if out else None,
         lambda: say(json.dumps(sweep.to_list()) if as_json else sweep.csv().rstrip("\n") if as_csv else str(sweep)),
@@ -232,7 +232,7 @@ def compile_package(
     write_folder(folder, package_files(problem, target))
     name = Path(os.path.abspath(folder)).name
     if not name.isidentifier():
-        print(f"warning: {name} is not a Python name; rename the folder to import it", file=sys.stderr)
+        remark(f"warning: {name} is not a Python name; rename the folder to import it")
     say(f"wrote {folder}, which needs {', '.join(target.requires)}")
 
 
@@ -256,7 +256,7 @@ def examples(
 
 
 def _complain(error: Exception, status: int) -> int:
-    print(f"error: {error}", file=sys.stderr)
+    remark(f"error: {error}")
     return status
 
 

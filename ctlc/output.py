@@ -8,12 +8,13 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ctlc.stdlib.runtime.errors import SolveError, SpecError
 
 MANIFEST = "ctlc-manifest.json"  # the SHA-256 of each file that was written
+_DRAFT, _ENTRY = ".ctlc-draft-", "__init__.py"
 
 
 def require_writable(file: Path) -> None:
@@ -31,25 +32,38 @@ def require_writable(file: Path) -> None:
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
-    digests = {name: _digest(content) for name, content in files.items()}
-    files = {**files, MANIFEST: json.dumps(digests, indent=1).encode() + b"\n"}
+    """A failure changes nothing. After a kill the package cannot be imported, and writing it again finishes the job."""
+    manifest = json.dumps({name: _digest(content) for name, content in files.items()}, indent=1).encode() + b"\n"
     try:
-        exists = os.path.lexists(folder)
-        old = _replaceable(folder, files) if exists else []
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".ctlc-draft-", dir=folder if exists else folder.parent) as drafts:
-            for name, content in files.items():
-                draft = Path(drafts, "new", name)
-                draft.parent.mkdir(parents=True, exist_ok=True)
-                draft.write_bytes(content)
-            if exists:
-                outgoing = [(folder / name, Path(drafts, "old", name)) for name in old]
-                _move_all([*outgoing, *((Path(drafts, "new", name), folder / name) for name in files)])
-            else:
-                Path(drafts, "new").rename(folder)
-        _tidy(folder, old)
+        if os.path.lexists(folder) and not folder.is_dir():
+            raise SpecError(f"{folder} exists and is not a folder; choose another with -o")
+        with _held(folder):
+            old = _replaceable(folder, files)
+            for abandoned in folder.glob(f"{_DRAFT}*"):
+                shutil.rmtree(abandoned, ignore_errors=True)
+            with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=folder) as drafts:
+                for name, content in {**files, MANIFEST: manifest}.items():
+                    (draft := Path(drafts, "new", name)).parent.mkdir(parents=True, exist_ok=True)
+                    draft.write_bytes(content)
+                _exchange(folder, Path(drafts), old, list(files))
+            _remove_empty(folder, old)
     except OSError as error:
         raise SolveError(f"cannot write {folder}: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def _held(folder: Path) -> Iterator[None]:
+    """The folder, with no other process writing to it. If it had to be made, it goes again unless it is filled."""
+    with contextlib.ExitStack() as stack:
+        if not folder.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.callback(_remove_empty, folder, [MANIFEST])
+        with contextlib.suppress(ImportError, OSError):  # not every system has locks
+            import fcntl
+
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
 
 
 def _digest(content: bytes) -> str:
@@ -58,9 +72,7 @@ def _digest(content: bytes) -> str:
 
 def _replaceable(folder: Path, files: Mapping[str, bytes]) -> list[str]:
     """The files of an earlier package in this folder. Raises a SpecError if anything else is in the way."""
-    if not folder.is_dir():
-        raise SpecError(f"{folder} exists and is not a folder; choose another with -o")
-    if not any(folder.iterdir()):
+    if all(each.name.startswith(_DRAFT) for each in folder.iterdir()):
         return []
     try:
         written = dict(json.loads((folder / MANIFEST).read_bytes()))
@@ -70,33 +82,41 @@ def _replaceable(folder: Path, files: Mapping[str, bytes]) -> list[str]:
     found = [Path(inner, name) for inner, _, names in os.walk(folder) for name in names]
     present = {file.relative_to(folder).as_posix(): file for file in found if file.is_file() and not file.is_symlink()}
     ours = [name for name, file in present.items() if name in written and written[name] == _digest(file.read_bytes())]
-    for name in sorted(files.keys() - {MANIFEST, *ours}):
+    for name in sorted(files.keys() - set(ours)):
         parents = [folder / each for each in Path(name).parents[:-1]]
         blocked = [each for each in parents if each.is_symlink() or each.is_file()]
         for path in blocked or ([folder / name] if os.path.lexists(folder / name) else []):
             why = "has been edited since ctlc wrote it" if name in written else "was not written by ctlc"
             raise SpecError(f"{path} {why}; move it away, or choose another folder with -o")
-    return [MANIFEST, *ours]
+    return ours
 
 
-def _move_all(moves: list[tuple[Path, Path]]) -> None:
-    """Makes all the moves, or takes back those that were made."""
+def _exchange(folder: Path, drafts: Path, old: list[str], new: list[str]) -> None:
+    """At every moment the manifest lists all of ctlc's files that are there, and only a whole package has its entry."""
     with contextlib.ExitStack() as undo:
-        for source, destination in moves:
+
+        def move(source: Path, destination: Path) -> None:
             destination.parent.mkdir(parents=True, exist_ok=True)
-            undo.callback(_move_back, source, destination)
+            undo.callback(lambda: source.exists() or destination.rename(source))
             source.rename(destination)
+
+        for name in sorted(old, key=lambda name: name != _ENTRY):
+            move(folder / name, drafts / "old" / name)
+        for inner in {Path(name).parent for name in old}:  # Python could take what it compiled from them for new
+            shutil.rmtree(folder / inner / "__pycache__", ignore_errors=True)
+        if (manifest := folder / MANIFEST).exists():
+            undo.callback(Path(shutil.copy2(manifest, drafts)).replace, manifest)
+        else:
+            undo.callback(manifest.unlink, missing_ok=True)
+        (drafts / "new" / MANIFEST).replace(manifest)
+        undo.callback(_remove_empty, folder, new)
+        for name in sorted(new, key=lambda name: name == _ENTRY):
+            move(drafts / "new" / name, folder / name)
         undo.pop_all()
 
 
-def _move_back(source: Path, destination: Path) -> None:
-    if not source.exists():
-        destination.rename(source)
-
-
-def _tidy(folder: Path, replaced: list[str]) -> None:
-    """Removes the code compiled from replaced files, which Python could take for new, and folders left empty."""
-    for inner in sorted({parent for name in replaced for parent in Path(name).parents}, reverse=True):
-        shutil.rmtree(folder / inner / "__pycache__", ignore_errors=True)
+def _remove_empty(folder: Path, names: list[str]) -> None:
+    """Of the folders that hold, or held, some files."""
+    for inner in sorted({parent for name in names for parent in Path(name).parents}, reverse=True):
         with contextlib.suppress(OSError):
             (folder / inner).rmdir()

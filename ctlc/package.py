@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import importlib.util
 import pprint
+import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -57,6 +58,7 @@ def package_files(problem: Problem, target: Target) -> dict[str, bytes]:
         texts[f"{name}/__init__.py"] = f'"""The code generated for {name}."""\n'
         texts[f"{name}/algorithm.py"] = sources.algorithm
         texts[f"{name}/driver.py"] = sources.driver
+        texts[f"{name}/decisions.py"] = sources.decisions
         texts |= {f"{name}/{file}": text for file, text in sources.kernels.items()}
     suited = [name for name, reason in objections.items() if reason is None]
     texts["__init__.py"] = _INIT.format(
@@ -65,7 +67,7 @@ def package_files(problem: Problem, target: Target) -> dict[str, bytes]:
         backend=target.name,
         objections=pprint.pformat(objections, width=106, sort_dicts=False).replace("\n", "\n" + " " * 14),
     )
-    files = {name: text.encode() for name, text in texts.items()}
+    files = {name: _relative(name, text.encode(), target) for name, text in texts.items()}
     assert problem.spec
     return files | {"data.npz": packed_data(problem), "spec.npz": problem.spec.packed()} | _runtime_copy(target, files)
 
@@ -91,24 +93,41 @@ def _escaped(text: str) -> str:
 def _runtime_copy(target: Target, generated: dict[str, bytes]) -> dict[str, bytes]:
     """The back end's run time, and all that it and the generated files import."""
     files = {
-        f"{package.replace('.', '/')}/{name}": file
+        f"{_copy_of(package).replace('.', '/')}/{name}": file
         for package in (_RUNTIME, target.runtime)
         for name, file in source_files(package).items()
     }
-    own = target.runtime.replace(".", "/")
+    own = _copy_of(target.runtime).replace(".", "/")
     pending = [path for path in files if path.startswith(f"{own}/")]
     for path, source in generated.items():
-        modules = _imports(f"package/{path}", source) if path.endswith(".py") else []
-        pending += _paths(files, [module.replace(f"package.{_COPY}.", "ctlc.") for module in modules])
+        pending += _paths(files, _imports(path, source))
     copied: dict[str, bytes] = {}
     while pending:
         path = pending.pop()
         if path not in copied:
-            copied[path] = files[path].read_bytes()
-            pending += _paths(files, _imports(path, copied[path])) if path.endswith(".py") else []
+            copied[path] = _relative(path, files[path].read_bytes(), target)
+            pending += _paths(files, _imports(path, copied[path]))
     for parent in {parent.as_posix() for path in copied for parent in Path(path).parents[:-1]}:
         copied.setdefault(f"{parent}/__init__.py", b'"""A copy of part of ctlc\'s run time."""\n')
-    return {f"{_COPY}/{path.removeprefix('ctlc/')}": copied[path] for path in sorted(copied)}
+    return dict(sorted(copied.items()))
+
+
+def _copy_of(module: str) -> str:
+    """The name of a module's copy, within the package."""
+    return f"{_COPY}.{module.removeprefix('ctlc.')}"
+
+
+def _relative(path: str, source: bytes, target: Target) -> bytes:
+    """A file that imports the package's own copies. A back end from elsewhere has to name ctlc's run time in full."""
+    packages = "|".join(map(re.escape, (_RUNTIME, target.runtime)))
+    if not path.endswith(".py") or not re.search(packages.encode(), source):
+        return source
+    lines = source.splitlines(keepends=True)
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom) and not node.level and re.match(rf"({packages})\b", node.module or ""):
+            old, new = str(node.module), "." * len(Path(path).parts) + _copy_of(str(node.module))
+            lines[node.lineno - 1] = lines[node.lineno - 1].replace(f"from {old}".encode(), f"from {new}".encode(), 1)
+    return b"".join(lines)
 
 
 def _paths(files: Iterable[str], modules: Iterable[str]) -> list[str]:
@@ -120,8 +139,8 @@ def _paths(files: Iterable[str], modules: Iterable[str]) -> list[str]:
 
 def _imports(path: str, source: bytes) -> Iterator[str]:
     """The modules that a file may import relatively, inside functions too."""
-    package = ".".join(Path(path).parent.parts)
-    for node in ast.walk(ast.parse(source)):
+    package = ".".join(["package", *Path(path).parent.parts])
+    for node in ast.walk(ast.parse(source)) if path.endswith(".py") else ():
         if isinstance(node, ast.ImportFrom) and node.level:
             module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-            yield from (f"{module}.{alias.name}" for alias in node.names)
+            yield from (f"{module}.{alias.name}".removeprefix("package.") for alias in node.names)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -67,7 +68,17 @@ def _exit_on_interrupt(last_words: str, raise_first: bool) -> Iterator[None]:
         signal.signal(signal.SIGINT, previous)
 
 
+def printable(text: str) -> str:
+    """With escapes for the control characters, by which a spec or a file's name could command the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def remark(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
 def say(text: str) -> None:
+    text = printable(text)
     try:
         print(text if "utf" in sys.stdout.encoding.lower() else text.replace("±", "+-"), flush=True)
     except OSError as error:

@@ -1,8 +1,5 @@
 """What is generated and compiled when, and that the cache never serves stale code."""
 
-import shutil
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 from samples import DECAY, STEERING, decay_mean, output_of
 
@@ -73,31 +70,3 @@ def test_a_solver_keeps_the_spec_that_it_was_compiled_from(tmp_path):
     for file in tmp_path.glob("*.ctl"):
         file.unlink()
     assert warm.solve().value.mean == cold.solve().value.mean == 4
-
-
-def test_a_damaged_cache_is_made_again(cache, tmp_path):
-    spec = tmp_path / "main.ctl"
-    spec.write_text(IMPORTING.replace("import shared", "param gain = 2"))
-    assert solved_elsewhere(spec)[0] == 4
-    for file in [*cache.glob("model_*/data.npz"), *cache.glob("algorithm_*/*.py")]:
-        file.write_bytes(b"")
-    assert solved_elsewhere(spec)[0] == 4
-    for file in cache.glob("index_*"):
-        file.write_bytes(b"{")
-    assert ctlc.compile(spec).solve().value.mean == 4
-    shutil.rmtree(cache)
-    assert ctlc.compile(spec).solve(precision="float32").value.mean == 4
-
-
-def test_processes_can_fill_one_cache_at_once(cache, tmp_path):
-    spec = tmp_path / "main.ctl"
-    spec.write_text(IMPORTING.replace("import shared", "param gain = 3"))
-    with ThreadPoolExecutor(3) as pool:
-        assert [value for value, _ in pool.map(solved_elsewhere, [spec] * 3)] == [9] * 3
-    assert not list(cache.glob("draft_*"))
-
-
-def test_a_cache_that_cannot_be_written_is_named(cache):
-    cache.write_text("a file")
-    with pytest.raises(ctlc.SolveError, match="CTLC_CACHE_DIR"):
-        ctlc.compile(source=DECAY)

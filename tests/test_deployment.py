@@ -1,16 +1,20 @@
 """A policy for one state, as a numpy file and as a torch module, against the formula written by hand."""
 
 import copy
+import functools
 import json
 import math
+import pickle
+import runpy
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from kept_samples import REGULATOR, SOFT, solved, solver_of
+from kept_samples import ENDLESS, REGULATOR, SAVED, SOFT, UNKNOWN, solved, solver_of
 from samples import output_of
 
 import ctlc
+from ctlc.stdlib.runtime.storage.saving import restored
 
 WRITTEN = """\
 const d = 20
@@ -28,6 +32,12 @@ dx = u dt
 dv = training dt
 cost terminal = v
 """
+EARLIER = ("langevin", "riccati", "endless_riccati", "policy_iteration", "relaxed", "pege")
+OTHERS = {
+    "two modes": (SOFT.replace("u^2", "(u^2 - 1)^2"), "relaxed", {"iterations": 1, "paths": 256, "eval_paths": 256}),
+    "convex learner": (UNKNOWN.replace("u^2", "u^2 + u^4"), "greedy", {"episodes": 3, "replicas": 1}),
+    "extrapolated": (ENDLESS.replace(" step 0.1", ""), "policy_iteration", {"iterations": 2, "paths": 256}),
+}
 POINTS = np.random.default_rng(0).standard_normal((6, 21))
 
 
@@ -51,11 +61,49 @@ def test_one_state_and_many_get_the_written_action(policy):
     assert policy.sample(0, POINTS[0], 3) == pytest.approx(np.tile(written(0, POINTS[0]), (3, 1)))
 
 
-@pytest.mark.parametrize("name", ["langevin", "riccati", "endless riccati"])
-def test_the_kernel_for_one_state_agrees_with_array_code(name):
-    policy = solved(name).policy
-    for t, x in ((0, 1.0), (0.5, -0.3), (1, 4)):
-        assert policy(t, x) == pytest.approx(policy(t, [[x]])[0], rel=1e-12)
+@functools.cache
+def policy_of(name):
+    if name not in OTHERS:
+        return ctlc.load_result(SAVED / f"{name}.v1.npz").policy
+    source, algorithm, options = OTHERS[name]
+    return solver_of(source).solve(algorithm, **options).policy
+
+
+def by_numpy_file(policy, folder):
+    policy.export_numpy(folder / "exported.py")
+    return runpy.run_path(folder / "exported.py")["policy"]
+
+
+@pytest.mark.parametrize("name", [*EARLIER, *OTHERS])
+def test_one_state_and_the_numpy_file_get_what_a_batch_gets(name, tmp_path, monkeypatch):
+    policy, states = policy_of(name), np.array([[1.0], [-0.3], [4.0]])
+    exported, expected = by_numpy_file(policy, tmp_path), {t: policy(t, states) for t in (0, 0.5, 1)}
+    monkeypatch.setattr(type(restored(policy)), "actions", None)  # the slow way
+    for t, actions in expected.items():
+        assert np.array([policy(t, x) for x in states]) == pytest.approx(actions, rel=1e-9, abs=1e-12)
+        assert exported(t, states) == pytest.approx(actions, rel=1e-9, abs=1e-12)
+        assert np.ptp(actions, axis=0).all()
+
+
+def test_an_exploring_policy_has_its_own_draws_at_each_step(tmp_path):
+    policy = solver_of(UNKNOWN).learner("pege").ask()
+    exported, expected = by_numpy_file(policy, tmp_path), [policy(t, [[1.0]]).item() for t in (0, 0.25, 0.5)]
+    assert policy.exploring
+    assert [each(t, [1.0]).item() for each in (policy, exported) for t in (0, 0.25, 0.5)] == pytest.approx(2 * expected)
+
+
+def test_a_policy_pickles_after_it_has_answered():
+    for name in ("relaxed", "pege", "extrapolated"):
+        action = policy_of(name)(0.5, [0.7])
+        assert pickle.loads(pickle.dumps(policy_of(name)))(0.5, [0.7]) == action
+
+
+def test_exp_and_tanh_of_one_state_hold_over_the_whole_range():
+    source = "state x = 0\ncontrol u[4]\npolicy u = [exp(x), tanh(x), sigmoid(x), softplus(x)]\nhorizon 1\n"
+    policy = solver_of(source + "next x = x\ncost running = sum(u)").solve().policy
+    sizes = np.concatenate([[0, 1e300], np.geomspace(1e-300, 1, 40), np.linspace(0.01, 760, 3000)])
+    states = np.concatenate([sizes, -sizes])[:, None]
+    np.testing.assert_allclose([policy(0, x) for x in states], policy(0, states), rtol=1e-14, atol=1e-307)
 
 
 def test_threads_share_a_policy(policy):
@@ -85,10 +133,10 @@ def test_bad_calls_of_a_policy(policy, t, x, message):
 
 
 def test_an_exported_file_needs_only_numpy(policy, tmp_path):
-    others = ["langevin", "riccati", "policy_iteration"]
+    others = ["langevin", "relaxed", "pege"]
     policy.export_numpy(tmp_path / "written.py")
     for name in others:
-        solved(name).policy.export_numpy(tmp_path / f"{name}.py")
+        policy_of(name).export_numpy(tmp_path / f"{name}.py")
     script = f"""
 import json, sys
 sys.modules.update(dict.fromkeys(["ctlc", "numba", "scipy", "torch"]))
@@ -100,20 +148,13 @@ print(json.dumps([each.tolist() for each in found + [__import__(name).policy(0.5
     many, one, *actions = json.loads(output_of("-c", script, cwd=tmp_path))
     assert np.array(many) == pytest.approx(np.array([written(0.6, point) for point in POINTS]), abs=1e-13)
     assert one == pytest.approx(written(1, POINTS[0]), abs=1e-13)
-    assert actions == [solved(name).policy(0.5, [[0.7]])[0].tolist() for name in others]
+    assert np.array(actions) == pytest.approx(np.array([policy_of(name)(0.5, [0.7]) for name in others]))
 
 
 def test_a_file_name_is_only_quoted_in_an_export(tmp_path):
     (spec := tmp_path / "a'''{x}.ctl").write_text(SOFT)
     ctlc.compile(spec).solve("riccati").policy.export_numpy(tmp_path / "made.py")
     assert output_of("-c", "import made; print(made.SPEC)", cwd=tmp_path).strip() == spec.name
-
-
-@pytest.mark.parametrize("name", ["relaxed", "pege"])
-def test_a_policy_that_is_no_formula_says_so(name, tmp_path):
-    with pytest.raises(ctlc.SpecError, match="cannot be exported.*save the result"):
-        solved(name).policy.export_numpy(tmp_path / "policy.py")
-    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.torch
@@ -132,3 +173,26 @@ def test_the_torch_module_acts_and_differentiates(policy):
     # The last gain of the regulator is -pull / (1 + pull dt).
     exact = solver_of(REGULATOR).solve("riccati").policy.to_torch()
     assert torch.autograd.functional.jacobian(lambda x: exact(0.75, x), x).item() == pytest.approx(-0.8)
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("name", ["relaxed", "pege", *OTHERS])
+def test_the_torch_module_has_the_slope_of_any_policy(name):
+    import torch
+
+    policy, x = policy_of(name), torch.tensor([[0.7], [-0.2]], dtype=torch.float64, requires_grad=True)
+    actions, states = policy.to_torch()(0.5, x), x.detach().numpy()
+    assert actions.detach().numpy() == pytest.approx(policy(0.5, states), rel=1e-9)
+    slopes = (policy(0.5, states + 1e-6) - policy(0.5, states - 1e-6)) / 2e-6
+    assert torch.autograd.grad(actions.sum(), x)[0].numpy() == pytest.approx(slopes, rel=1e-4)
+
+
+@pytest.mark.torch
+def test_a_result_on_torch_answers_one_state_as_quickly(monkeypatch):
+    import torch
+
+    policy = restored(ctlc.load_result(SAVED / "relaxed.v1.npz", backend="torch").policy)
+    expected = policy(0.5, [[0.7]])[0]
+    monkeypatch.setattr(type(policy), "actions", None)
+    assert policy(0.5, [0.7]) == pytest.approx(expected, rel=1e-9)
+    assert policy(0.5, torch.tensor([0.7])).dtype == torch.float32

@@ -114,7 +114,7 @@ def test_a_manifest_cannot_lead_outside_its_folder(written):
     assert outside.exists()
 
 
-@pytest.mark.parametrize(("step", "nth"), [("write_bytes", 2), *(("rename", n) for n in (1, 3, 5, 7))])
+@pytest.mark.parametrize(("step", "nth"), [("write_bytes", 2), *(("rename", n) for n in (1, 3, 4, 5))])
 def test_a_failure_part_way_changes_nothing(written, monkeypatch, step, nth):
     before, real, calls = contents(written.parent), getattr(Path, step), []
 

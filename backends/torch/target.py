@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ctlc.backends.torch.cuda_memory import place
 from ctlc.backends.torch.cuda_printer import cuda_source
-from ctlc.backends.torch.tensor_printer import tensor_source
 from ctlc.compiler.program import Kernel
 from ctlc.compiler.target import Target
+from ctlc.compiler.tensor_code import tensor_source
 
 
 def emit(kernels: Sequence[Kernel], root: str) -> dict[str, str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,6 +11,9 @@ import numpy as np
 from .numpy_ops import Tensor
 
 Shape = tuple[int | str, ...]  # a string names a run-time integer
+Whole = int | str | tuple[Any, ...]  # a number, the name of an integer, or an operation such as ("add", "step", 1)
+# Within some loops, each a counter and a count: the inputs that are read, and each array, index and size to compare.
+Reach = tuple[tuple[tuple[str, Whole], ...], tuple[str, ...], tuple[tuple[str, Whole, int | str], ...]]
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Signature:
     integers: tuple[str, ...]
     outputs: dict[str, Shape]
     sums: dict[str, Shape]
+    shapes: dict[str, Shape] = field(default_factory=dict)  # of the inputs, and of locals whose sizes vary
+    reaches: tuple[Reach, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -35,11 +40,7 @@ class Paths:
 
 
 class Device(Protocol):
-    """One solve's access to a processor. Its result keeps it, so several threads may launch at once.
-
-    A device may also have `one_path(kernel, inputs, sizes, size)`, which policies then use for single states. It
-    returns a function of the integer "step" and of the kernel's one path input, a vector of `size` on the host.
-    """
+    """One solve's access to a processor. Its result keeps it, so several threads may launch at once."""
 
     def ops(self, precision: str) -> Any:
         """The operations of `numpy_ops` on this device's arrays."""

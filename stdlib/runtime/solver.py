@@ -11,11 +11,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from .errors import SolveError, SpecError, located
+from .inspection import Inspected
 from .model import Model, SolveLine, Values, evaluate, read_data, unknown
 from .options import COMMON, Rule, positive
 from .result import Result
@@ -25,6 +26,9 @@ from .spec import Spec
 from .storage.archive import File
 from .watch import Watch
 
+if TYPE_CHECKING:
+    from .policy.decision import Decision
+
 
 class Loaded(NamedTuple):
     """An algorithm's generated modules, by the names of their files."""
@@ -32,6 +36,7 @@ class Loaded(NamedTuple):
     algorithm: ModuleType
     driver: ModuleType
     kernels: ModuleType
+    decisions: Callable[[], ModuleType]  # which most solves never need
 
 
 class Solver:
@@ -50,7 +55,8 @@ class Solver:
 
         `reopen` can be pickled, and gives the same solver in another process.
         """
-        self._model, self._data, self._load, self._reopen = model, data, functools.cache(load), reopen
+        self._model, self._data, self._reopen = model, data, reopen
+        self._load = functools.cache(lambda algorithm: _with_safe_cache(load(algorithm)))
         self.spec, self.backend = spec, backend
 
     @classmethod
@@ -60,7 +66,11 @@ class Solver:
         def load(name: str) -> Loaded:
             if reason := objections.get(name, unknown("algorithm", name, objections)):
                 raise SpecError(reason)
-            return Loaded(*(importlib.import_module(f"{package}.{name}.{file}") for file in Loaded._fields))
+
+            def module(file: str) -> ModuleType:
+                return importlib.import_module(f"{package}.{name}.{file}")
+
+            return Loaded(module("algorithm"), module("driver"), module("kernels"), lambda: module("decisions"))
 
         folder = Path(importlib.import_module(package).__path__[0])
         data, spec = read_data(folder / "data.npz"), Spec.unpacked((folder / "spec.npz").read_bytes())
@@ -115,6 +125,7 @@ class Solver:
         checked = checked_options(name, driver.OPTIONS, line, run.values, options)
         run = replace(run, options=checked, callback=callback, watch=watch)
         arguments = [] if start is None else [_checked_start(name, driver, start)]
+        run = run if start is None else _inspected(run)
         sharing = (sharded if distributed else contextlib.nullcontext)(run.device)
         try:  # drivers look for numbers that are not finite themselves
             with np.errstate(all="ignore"), watch.running(not distributed), sharing as opened:
@@ -140,15 +151,18 @@ class Solver:
     ) -> Run:
         """A run from its `essentials`."""
         run = self._run(algorithm, params, device)
-        return replace(run, options=options, values=run.values | as_values(timing, run.device))
+        return _inspected(replace(run, options=options, values=run.values | as_values(timing, run.device)))
+
+    def decision(self, algorithm: str, name: str) -> Decision:
+        return self._load(algorithm).decisions().DECISIONS[name]
 
     def _run(self, algorithm: str, params: Mapping[str, Any] | None, device: str | None) -> Run:
         """A run that has no options yet."""
-        generated, _, kernels = self._load(algorithm)
-        opened = kernels.open_device(device)
+        loaded = self._load(algorithm)
+        opened = loaded.kernels.open_device(device)
         overrides = as_values(params, opened)
         values = self._model.resolve(self._data, overrides)
-        model = replace(self._model, algorithms={algorithm: generated.ALGORITHM})
+        model = replace(self._model, algorithms={algorithm: loaded.algorithm.ALGORITHM})
         return Run(model, self._data, algorithm, opened, overrides, values, {}, solver=self)
 
     def learner(
@@ -171,6 +185,22 @@ class Solver:
         model = replace(self._model, algorithms={name: run.model.algorithms["pege"]})
         checked = checked_options(name, module.schedules.RULES[name], line, run.values, options)
         return module.Learner(replace(run, model=model, algorithm=name, options=checked), saved)
+
+
+def _with_safe_cache(loaded: Loaded) -> Loaded:
+    """Whatever numba compiles for a back end is kept in files that are checked when they are read."""
+    if compiled := [each for each in vars(loaded.kernels).values() if hasattr(each, "enable_caching")]:
+        from .storage.machine_code import keep_machine_code
+
+        for dispatcher in compiled:
+            keep_machine_code(dispatcher)
+    return loaded
+
+
+def _inspected(run: Run) -> Run:
+    """For a run whose kernels get arrays that may have come from a file."""
+    device: Any = Inspected(run.device)
+    return replace(run, device=device)
 
 
 def _package_solver(package: str) -> Solver:

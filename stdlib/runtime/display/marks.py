@@ -56,7 +56,7 @@ def histogram(axes: Axes, values: np.ndarray, across: str) -> None:
     low, high = np.quantile(values, [0.005, 0.995]) if values.size >= 200 else (values.min(), values.max())
     margin = 0.05 * (high - low) if high - low > 1e-9 * abs(high) else 0.05 * abs(high) or 0.5
     bins = int(np.clip(values.size**0.5, 8, 60))
-    axes.hist(values, bins, range=(low - margin, high + margin), density=True, color=BLUE, alpha=0.6)
+    axes.hist(values, bins=bins, range=(low - margin, high + margin), density=True, color=BLUE, alpha=0.6)
     axes.set_yticks([])
     axes.spines["left"].set_visible(False)
     label(axes, across)

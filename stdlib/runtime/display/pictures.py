@@ -9,10 +9,11 @@ from functools import partial
 import numpy as np
 
 from ..result import Result, Trajectories
+from ..storage.saving import run_behind
 from . import marks
 from .functions import Function, Region, curve_or_map, curves
 from .marks import BLUE, ORANGE, Axes, Picture, entries, label, legend
-from .setting import run_behind, stationary_region
+from .stationary import stationary_region
 
 _MOST = 4  # pictures of one kind
 _PATHS, _FEWEST_PATHS, _MOST_NUMBERS = 1000, 16, 1 << 22

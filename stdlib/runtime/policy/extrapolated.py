@@ -3,33 +3,35 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from ..endless.chains import STATES
 from ..model import Values
-from ..queries import Query
-from . import Formula, Inexportable, repeated
+from ..run import Run
+from . import Deployable, Formula
+from .decision import STATES, Arguments
 
 
-@dataclass(frozen=True)
-class ExtrapolatedPolicy(Inexportable):
+@dataclass(frozen=True, eq=False, repr=False)
+class ExtrapolatedPolicy(Deployable):
     """The limit of the policies for a time step and for half of it."""
 
     coarse: Formula
     fine: Formula
-    why_not = "it is extrapolated from two time steps, as the horizon has no step"
+    decision_name = "extrapolate"
 
-    def sample(self, t: float, x: Any, n: int, seed: int | None = None) -> Any:
-        return repeated(self, self.fine.run, t, x, n, seed)
+    @property
+    def run(self) -> Run:  # type: ignore[override]
+        return self.fine.run
 
-    def __call__(self, t: float, x: Any) -> Any:
-        query = Query.of(self.fine.run, t, x)
-
+    def actions(self, step: int, states: np.ndarray) -> np.ndarray:
         def call(policy: Formula, name: str, given: Values) -> np.ndarray:
-            buffers = policy.buffers | given | {STATES: query.states}
-            return policy.run.call(name, buffers, {"paths": query.states.shape[1]})["actions"]
+            buffers = policy.buffers | given | {STATES: states}
+            return policy.run.call(name, buffers, {"paths": states.shape[1]})["actions"]
 
         a, b = (call(each, "raw policy", {}) for each in (self.coarse, self.fine))
-        return query.answer(call(self.fine, "projected", {"raw actions": 2 * b - a}))
+        return call(self.fine, "projected", {"raw actions": 2 * b - a})
+
+    def arguments(self) -> list[Arguments]:
+        coarse = {f"coarse {name}": each for name, each in (self.coarse.run.values | self.coarse.buffers).items()}
+        return [(self.fine.buffers | coarse, self.fine.integers())]

@@ -12,21 +12,20 @@ from ..device import Paths
 from ..errors import SpecError
 from ..learning.plans import Plans
 from ..learning.posterior import by_name
-from ..model import Values
-from ..queries import Query
+from ..model import Values, host_draws
 from ..result import Trajectories
 from ..run import Run
-from . import Inexportable, repeated
+from . import Deployable
+from .decision import Arguments
 
 
-@dataclass(frozen=True)
-class Policy(Inexportable):
+@dataclass(frozen=True, eq=False, repr=False)
+class Policy(Deployable):
     """One replica's policy. With `seed` it explores, and its random draws are fixed by the seed and the step."""
 
     run: Run
     plans: Plans
     seed: tuple[int, ...] | None = None
-    why_not = "a learner acts through a kernel"
 
     @property
     def exploring(self) -> bool:
@@ -37,22 +36,20 @@ class Policy(Inexportable):
         """The values of the unknowns that this policy was planned for."""
         return by_name(self.run.facts["unknowns"], self.plans.estimates[:, 0].copy())
 
-    def __call__(self, t: float, x: Any) -> Any:
-        """The action at time t. `x` is all states in the order declared, (d,) or (n, d); the answer (p,) or (n, p)."""
-        run, query = self.run, Query.of(self.run, t, x)
-        rng = np.random.default_rng([*(self.seed or ()), query.step])
-        draws = {
-            name: rng.standard_normal((*shape, 1)) if law == "normal" else rng.random((*shape, 1))
-            for name, shape, law in [*run.facts["step draws"], ("dither draws", (run.facts["free actions"],), "normal")]
-        }
-        world = self.plans.rollouts(run, explores=self.exploring)
-        inputs = run.upload(world.buffers | draws | by_name(run.facts["states"], query.states), "float64")
-        paths = Paths(query.states.shape[1], run.seed, 0)
-        found = run.launch("act", "float64", paths, inputs, world.integers(step=query.step))
-        return query.answer(run.device.to_numpy(found["all actions"]))
+    def actions(self, step: int, states: np.ndarray) -> np.ndarray:
+        run, (buffers, sizes) = self.run, self._arguments_at(step)
+        inputs = run.upload(buffers | by_name(run.facts["states"], states), "float64")
+        found = run.launch("act", "float64", Paths(states.shape[1], run.seed, 0), inputs, sizes)
+        return run.device.to_numpy(found["all actions"])
 
-    def sample(self, t: float, x: Any, n: int, seed: int | None = None) -> Any:
-        return repeated(self, self.run, t, x, n, seed)
+    def arguments(self) -> list[Arguments]:
+        return [self._arguments_at(step) for step in range(self.run.steps if self.exploring else 1)]
+
+    def _arguments_at(self, step: int) -> Arguments:
+        facts, rng = self.run.facts, np.random.default_rng([*(self.seed or ()), step])
+        draws = host_draws([*facts["step draws"], ("dither draws", (facts["free actions"],), "normal")], 1, rng)
+        world = self.plans.rollouts(self.run, explores=self.exploring)
+        return world.buffers | draws, world.integers(step=step)
 
     def simulate(
         self, paths: int = 1000, params: Mapping[str, Any] | None = None, seed: int | None = None

@@ -6,22 +6,26 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
+from .. import numpy_kernels
 from ..errors import SpecError
 from ..numpy_ops import Tensor
 from ..queries import step_at
-from . import Formula
+from . import Deployable
+from .decision import ACTIONS, STATES
 
 
 class PolicyModule(torch.nn.Module):
     """The coefficients are buffers in float64, which `to` moves and converts. The action has the type of x."""
 
-    def __init__(self, policy: Formula) -> None:
+    def __init__(self, policy: Deployable) -> None:
         super().__init__()
         self._policy, self._buffer_names = policy, dict[str, str]()
+        self._coefficients = policy.coefficients()
         self.register_buffer("model", torch.zeros((), dtype=torch.float64), persistent=False)
-        for name, values in policy.constants().items():
+        for name, values in self._coefficients.arrays.items():
             own = "value_" + name.replace(" ", "_")
             while hasattr(self, own):
                 own += "_"
@@ -34,21 +38,43 @@ class PolicyModule(torch.nn.Module):
         if states.shape[-1:] != (policy.size,):
             raise SpecError(f"the policy takes states of shape (..., {policy.size}), not {tuple(states.shape)}")
         columns = states.reshape(-1, policy.size).T
-        values = {name: getattr(self, own) for name, own in self._buffer_names.items()} | {"all states": columns}
-        sizes = policy.integers() | {"step": step_at(policy.run, t), "paths": columns.shape[1]}
-        actions = policy.function(_Operations(self.model), values, sizes)["actions"].T
-        actions = actions.reshape(*states.shape[:-1], actions.shape[1])
+        arrays = {name: getattr(self, own) for name, own in self._buffer_names.items()}
+        inputs, sizes = self._coefficients.at(step_at(policy.run, t), arrays)
+        xp, decision = _Operations(self.model), policy.decision
+        paths = numpy_kernels.Chunk(np.zeros(columns.shape[1], int), sizes["seed"], sizes["sweep"], xp.real)
+        found = xp.zeros((*decision.signature.outputs[ACTIONS], paths.count))
+        decision.on_arrays(xp, inputs | {STATES: columns}, {ACTIONS: found}, sizes, paths)
+        _drop_unused_branches(found.grad_fn, columns.grad_fn)
+        actions = found.T.reshape(*states.shape[:-1], len(found))
         return actions.to(x.dtype) if torch.is_tensor(x) and x.is_floating_point() else actions
 
 
+def _drop_unused_branches(last: Any, first: Any) -> None:
+    """Where a branch that is not taken has no finite slope, autograd finds 0 times it, NaN. That should be 0."""
+
+    def mended(gradients: Sequence[Tensor], _: Any) -> tuple[Tensor, ...]:
+        return tuple(each if each is None else torch.where(each.isnan(), 0, each) for each in gradients)
+
+    seen, pending = {None, first}, [last]
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            pending += [earlier for earlier, _ in node.next_functions]
+            if node.name().startswith(("Div", "Exp", "Log", "Mul", "Pow", "Reciprocal", "Sqrt")):
+                node.register_hook(mended)
+
+
 class _Operations:
-    """Those of `numpy_ops`, by differentiable operations on tensors like `model`."""
+    """Those of `numpy_kernels`, by differentiable operations on tensors like `model`."""
 
     einsum, permute = staticmethod(torch.einsum), staticmethod(torch.permute)
     total, greatest, least = staticmethod(torch.sum), staticmethod(torch.amax), staticmethod(torch.amin)
+    shaped, copy = staticmethod(numpy_kernels.shaped), staticmethod(torch.clone)
+    add_product, sub_product = staticmethod(numpy_kernels.add_product), staticmethod(numpy_kernels.sub_product)
 
     def __init__(self, model: Tensor) -> None:
-        self.zeros, self.arange = model.new_zeros, functools.partial(torch.arange, device=model.device)
+        self.zeros = self.empty = model.new_zeros
+        self.arange = functools.partial(torch.arange, device=model.device)
         self.real = functools.partial(torch.as_tensor, dtype=model.dtype, device=model.device)
         self._device = model.device
 

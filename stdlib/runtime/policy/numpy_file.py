@@ -10,15 +10,18 @@ import textwrap
 
 import numpy as np
 
-from .. import numpy_ops
+from .. import numpy_kernels, numpy_ops
 from ..errors import SolveError
 from ..queries import GRID_ROUNDING
-from . import Formula
+from . import Deployable
+from .decision import ACTIONS, STATES
 
 _MOST_LISTED = 64  # numbers; larger arrays are written in base64, which is shorter and far quicker to import
 _ERF = "erf = np.vectorize(math.erf, otypes=[float])"
 _TEXT = '''\
 """A policy exported by ctlc. `policy(t, x)` gives all CONTROLS from all STATES, each flattened in the order listed."""
+
+from __future__ import annotations
 
 import base64
 import math
@@ -42,11 +45,12 @@ def policy(t, x):
         if not 0 <= position <= GRID[1] + 1e-3:
             raise ValueError(f"the policy is for times from 0 to {{GRID[0] * GRID[1]:g}}")
         step = min(int(position), GRID[1] - 1)
-    columns = states.reshape(-1, {size}).T
-    sizes = {{**_SIZES, "step": step, "paths": columns.shape[1]}}
+    columns, (inputs, sizes) = states.reshape(-1, {size}).T, _STEPS[min(step, len(_STEPS) - 1)]
+    paths = _OPERATIONS.Chunk(np.zeros(columns.shape[1], int), sizes["seed"], sizes["sweep"])
+    actions, sizes = np.zeros(({count}, paths.count)), {{**sizes, "step": step}}
     with np.errstate(all="ignore"):
-        actions = _actions(_OPERATIONS, {{**_VALUES, "all states": columns}}, sizes)["actions"].T
-    return actions if states.ndim == 2 else actions[0]
+        _actions(_OPERATIONS, {{**inputs, {given!r}: columns}}, {{{found!r}: actions}}, sizes, paths)
+    return actions.T if states.ndim == 2 else actions[:, 0]
 
 
 {function}
@@ -63,17 +67,20 @@ def _decoded(shape, text):
 
 inf, nan = math.inf, math.nan
 _OPERATIONS = _operations()
-_SIZES = {sizes!r}
 _VALUES = {{
 {values}}}
+# For each step, or for all: the key in _VALUES of each array that _actions reads, and its integers.
+_STEPS = [
+{steps}]
+_STEPS = [({{name: _VALUES[key] for name, key in keys.items()}}, sizes) for keys, sizes in _STEPS]
 '''
 
 
-def policy_source(policy: Formula) -> str:
-    run = policy.run
+def policy_source(policy: Deployable) -> str:
+    run, decision, coefficients = policy.run, policy.decision, policy.coefficients()
     states, controls = ({name: shape for name, shape, _ in run.facts[key]} for key in ("states", "controls"))
     try:
-        function, operations = inspect.getsource(policy.function), _operations()
+        function, operations = inspect.getsource(decision.on_arrays), _operations()
     except OSError:
         raise SolveError("the policy's source has gone from the cache; save the result, load it and export") from None
     return _TEXT.format(
@@ -85,22 +92,22 @@ def policy_source(policy: Formula) -> str:
         rounding=GRID_ROUNDING,
         function="def _actions" + function[function.index("(") :].rstrip(),
         operations=textwrap.indent(operations, "    "),
-        sizes=policy.integers(),
-        values="".join(f"    {name!r}: {_literal(values)},\n" for name, values in policy.constants().items()),
+        count=decision.signature.outputs[ACTIONS][0],
+        given=STATES,
+        found=ACTIONS,
+        steps="".join(f"    {each!r},\n" for each in coefficients.steps),
+        values="".join(f"    {name!r}: {_literal(values)},\n" for name, values in coefficients.arrays.items()),
     )
 
 
 def _operations() -> str:
-    """The definitions in `numpy_ops`, with an erf that needs no scipy."""
+    """The definitions in `numpy_ops` and `numpy_kernels`, with an erf that needs no scipy."""
     lines = [_ERF]
-    for statement in ast.parse(inspect.getsource(numpy_ops)).body:
-        if isinstance(statement, ast.FunctionDef) and statement.name != "erf":
-            statement.returns = None
-            for argument in statement.args.args:
-                argument.annotation = None
-            lines.append(ast.unparse(statement))
-        elif isinstance(statement, ast.Assign) and "np." in ast.unparse(statement):
-            lines.append(ast.unparse(statement))
+    for module in (numpy_ops, numpy_kernels):
+        for statement in ast.parse(inspect.getsource(module)).body:
+            defines = isinstance(statement, ast.FunctionDef | ast.ClassDef) and statement.name != "erf"
+            if defines or (isinstance(statement, ast.Assign) and "np." in ast.unparse(statement)):
+                lines.append(ast.unparse(statement))
     return "\n".join(lines)
 
 

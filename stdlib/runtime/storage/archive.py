@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import io
 import json
@@ -111,15 +112,21 @@ def write_whole(file: File, content: bytes, what: str) -> None:
         path = Path(os.path.realpath(file))
         if path.exists() and not path.is_file():
             raise SpecError(f"cannot write {what} to {file}: it is not an ordinary file")
-        with tempfile.TemporaryDirectory(prefix=".ctlc-", dir=path.parent) as folder:
-            with (draft := Path(folder, "draft")).open("wb") as stream:
-                stream.write(content)
-                stream.flush()
-                os.fsync(stream.fileno())
-            if path.exists():
-                draft.chmod(path.stat().st_mode)
-            draft.replace(path)
+        replace_whole(path, content, durable=True)
     except (OSError, ValueError) as error:
         if isinstance(error, SpecError):
             raise
         raise SpecError(f"cannot write {what} to {file}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def replace_whole(path: Path, content: bytes, durable: bool) -> None:
+    """A `durable` file is on the disk before it takes the earlier one's place, so it survives a loss of power."""
+    with tempfile.TemporaryDirectory(prefix=".ctlc-", dir=path.parent) as folder:
+        with (draft := Path(folder, "draft")).open("wb") as stream:
+            stream.write(content)
+            if durable:
+                stream.flush()
+                os.fsync(stream.fileno())
+        with contextlib.suppress(FileNotFoundError):
+            draft.chmod(path.stat().st_mode)
+        draft.replace(path)

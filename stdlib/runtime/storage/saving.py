@@ -7,6 +7,7 @@ their arguments, so an argument that is added needs a default.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import importlib
@@ -161,7 +162,7 @@ class SavedResult:
                 self.backend = str(self._contents["fields"]["backend"])
                 assert self.spec.fingerprint
         except (OSError, *_DAMAGE):
-            raise self._damaged() from None
+            raise self.damaged() from None
         if newer:
             message = f"{path} has version {self._contents['version']} of the format, and this ctlc reads {VERSION}"
             raise SpecError(f"{message}; upgrade ctlc to load it")
@@ -175,7 +176,7 @@ class SavedResult:
             fields |= {name: Stored(self, name) for name in FUNCTIONS if name in stored}
             result = _maker(self._contents["kind"])(spec=self.spec, **fields)
         except _MISFITS:
-            raise self._damaged() from None
+            raise self.damaged() from None
         return result
 
     def function(self, name: str) -> Any:
@@ -185,7 +186,7 @@ class SavedResult:
             except (SpecError, SolveError):
                 raise
             except _MISFITS:
-                raise self._damaged() from None
+                raise self.damaged() from None
 
     def _fetch(self, stored: Any) -> Any:
         return self._archive.fetch(stored, self._object)
@@ -207,7 +208,7 @@ class SavedResult:
             return maker(**arguments)
         return functools.partial(maker, *inspect.signature(maker).bind_partial(**arguments).args)
 
-    def _damaged(self) -> SpecError:
+    def damaged(self) -> SpecError:
         return SpecError(f"{self._path} is not a result that ctlc saved, or it is damaged or cut short")
 
 
@@ -222,7 +223,12 @@ class Stored:
         return self._saved.function(self._name)
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
-        return self.function(*arguments, **named)
+        try:
+            return self.function(*arguments, **named)
+        except SpecError:
+            raise
+        except (ValueError, LookupError) as error:  # arguments have been checked, so these are the file's arrays
+            raise self._saved.damaged() from error
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):  # as notebooks ask for, which should compile nothing
@@ -239,3 +245,14 @@ class Stored:
 def restored(function: Any) -> Any:
     """A result's function as its algorithm made it, whether or not the result has been saved and loaded."""
     return function.function if isinstance(function, Stored) else function
+
+
+def run_behind(function: Any) -> Run:
+    """The run that one of a result's functions belongs to, found among the parts that it is stored as."""
+    parts = [restored(function)]
+    for part in parts:
+        if isinstance(part, Run):
+            return part
+        with contextlib.suppress(TypeError):  # a number or an array
+            parts += _taken_apart(part)[1].values()
+    raise SpecError("this function does not come from a solver")

@@ -1,22 +1,14 @@
-"""What pictures need and a result's fields lack, from the run behind one of its functions."""
+"""The region that a chain visits, for results that have no paths of their own."""
 
 from __future__ import annotations
-
-from typing import Any
 
 import numpy as np
 
 from ..run import Run
-from ..storage.saving import restored
 from .functions import Region
 from .marks import entries
 
 _CHAINS = 1024
-
-
-def run_behind(function: Any) -> Run:
-    """Of `eigenfunctions` or `gain`."""
-    return restored(function).args[0].run
 
 
 def stationary_region(run: Run) -> Region:

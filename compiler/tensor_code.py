@@ -1,4 +1,7 @@
-"""Kernel program to tensor operations. Every real that differs between paths has a last dimension over them."""
+"""Kernel program to operations on whole arrays. Every real that differs between paths has a last dimension over them.
+
+The code runs on any library that has the operations of `stdlib/runtime/numpy_kernels.py`.
+"""
 
 from __future__ import annotations
 
@@ -20,16 +23,19 @@ _LONGEST_INLINED = 90  # characters
 Cell = tuple[Buffer, tuple[int, ...]]  # a local, and numbers along its short dimensions
 
 
-def tensor_source(kernel: Kernel) -> str:
-    """The functions NAME_kernel, which runs a chunk of paths, and NAME_memory."""
+def tensor_source(kernel: Kernel, differentiable: bool = False) -> str:
+    """The functions NAME_kernel, which runs a chunk of paths, and NAME_memory.
+
+    `differentiable` code copies what it reads from memory that is written again, since autograd keeps operands.
+    """
     unpadded = rewrite(kernel.roots(), lambda old, _: ONE if old is graph.load(LIVE) else None)
-    return _Printer(kernel.rewritten(unpadded)).source()
+    return _Printer(kernel.rewritten(unpadded), differentiable).source()
 
 
 class _Printer:
     """A local that is always written whole is held in variables, which costs no copy. The others are in memory."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, differentiable: bool) -> None:
         self.kernel, self.names = kernel, Names([*_ARGUMENTS, "range", "reversed", "float", "max"])
         self.widths: set[tuple[Size, ...]] = set()
         self.invariants: dict[Node, str] = {}
@@ -40,6 +46,7 @@ class _Printer:
         piecemeal |= {node.data for node in loads if _cell(node.data, node.args) is None}
         self.held = {buffer for buffer in kernel.locals() if buffer not in drawn and buffer not in piecemeal}
         self._memory = [buffer for buffer in kernel.locals() if buffer not in drawn and buffer not in self.held]
+        self.copied = set(self._memory if differentiable else ())
         places = [(effect.buffer, effect.part.indices) for effect in kernel.effects()]
         places += [(node.data, node.args) for node in loads]
         self._cells = list(dict.fromkeys(cell for b, index in places if b in self.held and (cell := _cell(b, index))))
@@ -204,6 +211,8 @@ class _Code(ArrayCode):
     def _compute(self, node: Node) -> str:
         if fused := self._fused(node):
             return f"xp.{node.op}_product({', '.join(self.aligned(each, dims(node)) for each in fused)})"
+        if node.op == "load" and node.data in self._printer.copied:
+            return f"xp.copy({super()._compute(node)})"
         return super()._compute(node)
 
     def _read(self, node: Node) -> tuple[str, Sequence[Node], Sequence[Size], Level]:

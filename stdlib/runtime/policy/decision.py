@@ -1,0 +1,99 @@
+"""A policy's generated code, and all that it reads."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..device import Shape, Signature, sized
+from ..inspection import require_fit
+from ..model import Values
+
+STATES, ACTIONS = "all states", "decided actions"
+Arguments = tuple[Values, dict[str, int]]  # a kernel's inputs and its integers
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    """A kernel from `STATES` to `ACTIONS`, as `compiler/decision_code.py` prints it."""
+
+    on_arrays: Callable[..., None]
+    loops: Callable[[], Callable[..., bool]]  # imports numba
+    private: list[Shape]  # the arrays that the loops work in
+    signature: Signature
+
+    @functools.cached_property
+    def compiled(self) -> Callable[..., bool] | None:
+        """None without numba, which a standalone package for another back end need not have."""
+        try:
+            import numba
+        except ImportError:
+            return None
+        from ..storage.machine_code import keep_machine_code
+
+        options = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
+        dispatcher, vector = keep_machine_code(numba.njit(**options)(self.loops())), numba.float64[::1]
+        # This entry point, unlike the dispatcher, spends no time on the arguments' types.
+        return dispatcher.compile((vector, vector, vector, numba.int64[::1], vector, numba.int64))
+
+
+class Coefficients:
+    """What a decision reads at each step, or at all steps if it has one entry. Equal arrays are held once."""
+
+    def __init__(self, decision: Decision, steps: Iterable[Arguments], last_step: int) -> None:
+        self.arrays: Values = {}
+        self.steps: list[tuple[dict[str, str], dict[str, int]]] = []  # each input's key in `arrays`, and the integers
+        signature, known = decision.signature, dict[tuple[Any, ...], str]()
+        for number, (inputs, sizes) in enumerate(listed := list(steps)):
+            states = {STATES: np.zeros((*signature.shapes.get(STATES, ()), 1))}
+            for step in (0, last_step) if len(listed) == 1 else (number,):
+                require_fit(signature, inputs | states, sizes | {"step": step})
+            keys = {}
+            for name in signature.inputs:
+                array = np.asarray(inputs[name], float)
+                keys[name] = known.setdefault((name, array.shape, array.tobytes()), f"{name} {number or ''}".strip())
+                self.arrays.setdefault(keys[name], array)
+            wanted = [name for name in (*signature.integers, "seed", "sweep") if name != "step"]
+            self.steps.append((keys, {name: int(sizes.get(name, 0)) for name in wanted}))
+
+    def at(self, step: int, arrays: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, int]]:
+        """`arrays` stands for `self.arrays`."""
+        keys, sizes = self.steps[min(step, len(self.steps) - 1)]
+        return {name: arrays[key] for name, key in keys.items()}, sizes | {"step": step}
+
+
+class _Work(threading.local):
+    def __init__(self, *sizes: int) -> None:
+        self.arrays = [np.zeros(size) for size in sizes]
+
+
+def on_one_state(
+    decision: Decision, coefficients: Coefficients, size: int
+) -> Callable[[int, np.ndarray], np.ndarray | None]:
+    """A function of the step and the state, which gives None where the back end's kernel has to answer."""
+    if (loops := decision.compiled) is None:
+        return lambda step, state: None
+    signature, arrays = decision.signature, coefficients.arrays
+    numbers = np.concatenate([np.zeros(0), *(array.reshape(-1) for array in arrays.values())])
+    starts = dict(zip(arrays, itertools.accumulate((each.size for each in arrays.values()), initial=0), strict=False))
+    rows, most = [], 0
+    for keys, sizes in coefficients.steps:
+        *private, end = itertools.accumulate((math.prod(sized(shape, sizes)) for shape in decision.private), initial=0)
+        integers = [sizes.get(name, 0) for name in signature.integers]
+        rows.append(np.array([*integers, *(starts[keys[name]] for name in signature.inputs), *private], np.int64))
+        most = max(most, end)
+    own, (count,), each_step, empty = _Work(size, most), signature.outputs[ACTIONS], len(rows) > 1, np.empty
+
+    def answer(step: int, state: np.ndarray) -> np.ndarray | None:
+        (states, work), actions = own.arrays, empty(count)
+        states[:] = state
+        return actions if loops(states, actions, numbers, rows[step if each_step else 0], work, step) else None
+
+    return answer
