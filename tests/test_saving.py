@@ -19,6 +19,7 @@ from ctlc.compiler.checker import check_source
 from ctlc.compiler.target import find_target
 from ctlc.output import write_folder
 from ctlc.package import package_files
+from ctlc.stdlib.runtime.solver import _inspected
 
 
 def reloaded(result, folder):
@@ -139,6 +140,48 @@ def test_only_listed_kinds_and_methods_are_made(tmp_path):
         edited(file, lambda c, k=kind, new=change: [each.update(new) for each in c["objects"] if each["kind"] == k])
         with pytest.raises(ctlc.SpecError, match="damaged"):
             answers(ctlc.load_result(file))
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("langevin", {"neurons": 4000}, "has shape"),
+        ("langevin", {"neurons": -4}, "'neurons' is -4"),
+        ("langevin", {"neurons": 2.5}, "'neurons' is 2.5"),
+        ("langevin", {"knots": 0}, "0 entries"),
+        ("riccati", {"knots": 1}, "1 entries, and entry 3"),
+        ("riccati", {"steps": 10**6}, "entries"),
+    ],
+)
+def test_edited_sizes_reach_no_kernel(name, change, message, tmp_path):
+    def edit(contents):
+        for each in contents["objects"]:
+            each["arguments"].get("sizes", {"dict": {}})["dict"].update(change)
+
+    loaded = ctlc.load_result(edited(shutil.copy(SAVED / f"{name}.v1.npz", tmp_path / "r.npz"), edit))
+    with pytest.raises(ctlc.SpecError, match=f"damaged or has been edited.*{message}"):
+        loaded.simulate(paths=3)
+
+
+@pytest.mark.parametrize("name", ["langevin", "riccati", "policy_iteration", "relaxed", "pege"])
+def test_arrays_of_the_wrong_shape_reach_no_kernel(name, tmp_path):
+    with np.load(SAVED / f"{name}.v1.npz") as file, zipfile.ZipFile(tmp_path / "r.npz", "w") as new:
+        new.writestr("contents.json", file["contents.json"])
+        for key in set(file) - {"contents.json"}:
+            with new.open(f"{key}.npy", "w") as member:
+                np.save(
+                    member, file[key][:0] if key.startswith(("policy/", "simulate/")) and file[key].ndim else file[key]
+                )
+    loaded = ctlc.load_result(tmp_path / "r.npz")
+    for use in (lambda: loaded.policy(0.5, [1.0]), lambda: loaded.policy(0.5, [[1.0]]), loaded.simulate):
+        with pytest.raises(ctlc.SpecError, match="damaged|for 0 steps"):
+            use()
+
+
+@pytest.mark.parametrize("name", SOLVES)
+def test_every_launch_of_a_solve_passes_the_inspection(name, monkeypatch):
+    monkeypatch.setattr(ctlc.Solver, "_run", lambda *given, run=ctlc.Solver._run: _inspected(run(*given)))
+    assert answers(solved.__wrapped__(name))
 
 
 def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):

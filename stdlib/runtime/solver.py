@@ -150,6 +150,8 @@ class Solver:
         self, algorithm: str, params: Values, options: dict[str, Any], timing: Values, device: str | None = None
     ) -> Run:
         """A run from its `essentials`."""
+        if not all(0 < value < math.inf for value in timing.values()):
+            raise ValueError("the time step and the number of steps must be positive")
         run = self._run(algorithm, params, device)
         return _inspected(replace(run, options=options, values=run.values | as_values(timing, run.device)))
 
