@@ -1,17 +1,17 @@
 """The time that a policy takes to answer one state, against JAX. Run: python benchmarks/policy.py"""
 
 import functools
-import importlib.util
+import runpy
 import tempfile
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from timing import SPECS
+from timing import SPECS, best_time
 
 import ctlc
 
@@ -27,18 +27,15 @@ cost running = x @ x + u @ u
 BRIEFLY = {"iterations": 12, "paths": 64, "eval_paths": 64}  # the time does not depend on the coefficients
 
 
-def microseconds(call: Callable[[], object], number: int = 2000) -> float:
-    call()
+def microseconds(call: Callable[[], object]) -> float:
+    number = 1 + int(0.01 / best_time(call, 2))
     return min(timeit.repeat(call, number=number, repeat=7)) / number * 1e6
 
 
 def exported(policy: Any) -> Callable[..., np.ndarray]:
     with tempfile.TemporaryDirectory() as folder:
         policy.export_numpy(file := Path(folder, "exported.py"))
-        spec = importlib.util.spec_from_file_location("exported", file)
-        assert spec and spec.loader
-        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    return module.policy
+        return runpy.run_path(str(file))["policy"]
 
 
 def in_jax(policy: Any, x: np.ndarray) -> Callable[[], np.ndarray]:
@@ -55,24 +52,35 @@ def in_jax(policy: Any, x: np.ndarray) -> Callable[[], np.ndarray]:
     return lambda: np.asarray(act(x))
 
 
+def results() -> Iterator[tuple[str, ctlc.Result]]:
+    gallery, large = SPECS.parents[1] / "specs", ctlc.compile(source=REGULATOR, consts={"d": 100})
+    soft, ball = REGULATOR + "entropy 0.2\n", REGULATOR.replace("u[d]", "u[d] in ball(1)") + "entropy 0.2\n"
+    unknown = REGULATOR.replace("u dt", "b * u dt") + "param b = 1\nunknown b ~ normal(0.5, 1)\n"
+    endless = REGULATOR.replace("1 steps 20", "inf\ndiscount rate 1") + "basis polynomial(x, 2)\n"
+    relaxed, few, two = BRIEFLY | {"iterations": 2, "paths": 512}, {"episodes": 3, "replicas": 1}, {"d": 2}
+    yield "network, 2 states", ctlc.compile(gallery / "pendulum.ctl").solve(**BRIEFLY)
+    yield "network, 100 states", large.solve("langevin", bound_paths=0, **BRIEFLY)
+    yield "policy line, 100 states", ctlc.compile(SPECS / "dense.ctl").solve(**BRIEFLY)
+    yield "riccati, 4 states", ctlc.compile(source=REGULATOR).solve("riccati")
+    yield "riccati, 100 states", large.solve("riccati")
+    yield "relaxed, Gaussian, 4 states", ctlc.compile(source=soft).solve("relaxed", **relaxed)
+    yield "relaxed, two modes", ctlc.compile(gallery / "two_gears.ctl").solve("relaxed", **relaxed)
+    yield "relaxed, a ball of 3 actions", ctlc.compile(source=ball, consts={"d": 3}).solve("relaxed", **relaxed)
+    yield "learner, quadratic, 4 states", ctlc.compile(source=unknown).solve("greedy", **few)
+    convex = ctlc.compile(source=unknown + "cost running = sum(u^4)", consts=two)
+    yield "learner, convex, 2 states", convex.solve("greedy", **few)
+    yield "policy_iteration, no step", ctlc.compile(source=endless, consts=two).solve("policy_iteration", iterations=2)
+
+
 def main() -> None:
     jax.config.update("jax_enable_x64", True)
-    large = ctlc.compile(source=REGULATOR, consts={"d": 100})
-    results = {
-        "network, 2 states": ctlc.compile(SPECS.parents[1] / "specs" / "pendulum.ctl").solve(**BRIEFLY),
-        "network, 100 states": large.solve("langevin", bound_paths=0, **BRIEFLY),
-        "policy line, 100 states": ctlc.compile(SPECS / "dense.ctl").solve(**BRIEFLY),
-        "riccati, 4 states": ctlc.compile(source=REGULATOR).solve("riccati"),
-        "riccati, 100 states": large.solve("riccati"),
-    }
-    for name, result in results.items():
+    print("| Policy, in microseconds | `result.policy` | Numpy file | `jax.jit` |\n|---|---|---|---|")
+    for name, result in results():
         policy: Any = result.policy
         x = np.full(policy.size, 0.3)
-        ours, plain = (
-            microseconds(functools.partial(each, 0.5, x), n) for each, n in ((policy, 2000), (exported(policy), 200))
-        )
-        rival = f"   JAX {microseconds(in_jax(policy, x)):6.1f} us" if name.startswith("network") else ""
-        print(f"{name:<26} r.policy {ours:5.1f} us   numpy file {plain:6.1f} us{rival}")
+        ours, plain = (microseconds(functools.partial(each, 0.5, x)) for each in (policy, exported(policy)))
+        rival = f"{microseconds(in_jax(policy, x)):.1f}" if name.startswith("network") else ""
+        print(f"| {name} | {ours:.1f} | {plain:.0f} | {rival} |", flush=True)
 
 
 if __name__ == "__main__":

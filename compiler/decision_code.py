@@ -46,7 +46,8 @@ class _Printer:
 
     def source(self, root: str) -> str:
         kernel = self._tree.kernel
-        placed = [*kernel.integers(), *(b for b in kernel.inputs() if b.level < Level.PATH), *self._tree.private]
+        shared = [buffer for buffer in kernel.inputs() if buffer.level < Level.PATH]
+        placed: list[Buffer | str] = [*kernel.integers(), *shared, *self._tree.private]
         body = [
             '"""Returns whether it has found finite actions."""',
             f"if not {self._call('finite', 'states')}:\n    return False",

@@ -79,7 +79,12 @@ def source_digest(*packages: str) -> str:
 def _spare(folder: Path) -> Path:
     """A folder that stands in, until this process ends, for a cache that cannot be written."""
     spare, process = Path(tempfile.mkdtemp(prefix="ctlc-")), os.getpid()
-    atexit.register(lambda: os.getpid() == process and shutil.rmtree(spare, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == process:  # and not a fork
+            shutil.rmtree(spare, ignore_errors=True)
+
     print(f"warning: cannot write to the cache in {folder}, so nothing is kept; {_REMEDY}", file=sys.stderr)
     return spare
 

@@ -29,6 +29,11 @@ class Decision:
     private: list[Shape]  # the arrays that the loops work in
     signature: Signature
 
+    @property
+    def count(self) -> int:
+        """Of the actions."""
+        return int(self.signature.outputs[ACTIONS][0])
+
     @functools.cached_property
     def compiled(self) -> Callable[..., bool] | None:
         """None without numba, which a standalone package for another back end need not have."""
@@ -52,7 +57,7 @@ class Coefficients:
         self.steps: list[tuple[dict[str, str], dict[str, int]]] = []  # each input's key in `arrays`, and the integers
         signature, known = decision.signature, dict[tuple[Any, ...], str]()
         for number, (inputs, sizes) in enumerate(listed := list(steps)):
-            states = {STATES: np.zeros((*signature.shapes.get(STATES, ()), 1))}
+            states = {STATES: np.zeros((*sized(signature.shapes.get(STATES, ()), {}), 1))}
             for step in (0, last_step) if len(listed) == 1 else (number,):
                 require_fit(signature, inputs | states, sizes | {"step": step})
             keys = {}
@@ -89,7 +94,7 @@ def on_one_state(
         integers = [sizes.get(name, 0) for name in signature.integers]
         rows.append(np.array([*integers, *(starts[keys[name]] for name in signature.inputs), *private], np.int64))
         most = max(most, end)
-    own, (count,), each_step, empty = _Work(size, most), signature.outputs[ACTIONS], len(rows) > 1, np.empty
+    own, count, each_step, empty = _Work(size, most), decision.count, len(rows) > 1, np.empty
 
     def answer(step: int, state: np.ndarray) -> np.ndarray | None:
         (states, work), actions = own.arrays, empty(count)

@@ -42,7 +42,7 @@ class PolicyModule(torch.nn.Module):
         inputs, sizes = self._coefficients.at(step_at(policy.run, t), arrays)
         xp, decision = _Operations(self.model), policy.decision
         paths = numpy_kernels.Chunk(np.zeros(columns.shape[1], int), sizes["seed"], sizes["sweep"], xp.real)
-        found = xp.zeros((*decision.signature.outputs[ACTIONS], paths.count))
+        found = xp.zeros((decision.count, paths.count))
         decision.on_arrays(xp, inputs | {STATES: columns}, {ACTIONS: found}, sizes, paths)
         _drop_unused_branches(found.grad_fn, columns.grad_fn)
         actions = found.T.reshape(*states.shape[:-1], len(found))

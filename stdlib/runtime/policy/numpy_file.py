@@ -92,7 +92,7 @@ def policy_source(policy: Deployable) -> str:
         rounding=GRID_ROUNDING,
         function="def _actions" + function[function.index("(") :].rstrip(),
         operations=textwrap.indent(operations, "    "),
-        count=decision.signature.outputs[ACTIONS][0],
+        count=decision.count,
         given=STATES,
         found=ACTIONS,
         steps="".join(f"    {each!r},\n" for each in coefficients.steps),
