@@ -15,6 +15,7 @@ from ctlc.stdlib.relaxed.actions import coordinate_count
 from ctlc.stdlib.relaxed.functions import host_facts, host_functions
 from ctlc.stdlib.relaxed.hamiltonian import Hamiltonian
 from ctlc.stdlib.relaxed.kernels import detail_names, end_kernel, start_kernel, step_kernel
+from ctlc.stdlib.relaxed.moments import MOST_DENSE_STATES, moments_kernel, noisy_states
 from ctlc.stdlib.relaxed.statistics import Tangled
 from ctlc.stdlib.runtime.relaxed import OPTIONS, solve
 from ctlc.stdlib.structure.degrees import meet
@@ -22,7 +23,6 @@ from ctlc.stdlib.structure.degrees import meet
 __all__ = ["FEATURES", "OPTIONS", "objection", "plan", "solve"]
 
 FEATURES = ("avg over controls",)
-_MOST_STATES_WITH_VALUES = 6
 
 
 def objection(problem: Problem) -> str | None:
@@ -82,20 +82,19 @@ def plan(problem: Problem, target: Target) -> Plan:
         hint = "only sums, products and whole powers may join them, as in avg((u - avg(u))^2)"
         raise span.error("this mixes a control with an avg over controls", hint) from None
     idle = ClosedLoop(_idle(problem))
-    # Values pin down where two strategies meet, but match Y only if the noise is the same everywhere.
-    uneven = model.steered or (problem.continuous and graph.dependents(model.shock.nodes, model.states))
-    with_values = not (uneven or problem.basis) and model.value.size <= _MOST_STATES_WITH_VALUES
-    kernels = [start_kernel(problem), step_kernel(model), end_kernel(problem), model.value.moments_kernel(with_values)]
+    kernels = [start_kernel(problem), step_kernel(model), end_kernel(problem), moments_kernel(model)]
+    noisy = noisy_states(model)
     facts = {
         **rollout_facts(idle),
         **host_facts(model),
         **{name: getattr(model, name) for name in ("separable", "gaussian", "warps", "proportional")},
         "continuous": problem.continuous,
         "random": bool(problem.start_draws or problem.step_draws),
-        "summed shocks": model.steered and not model.diagonal,
+        "summed shocks": model.summed_shocks,
         "bounded states": any(state.domain for state in problem.states),
         "coordinates": model.chart.size,
-        "fits values": with_values,
+        "dense fit": model.value.size <= MOST_DENSE_STATES,
+        "noisy states": None if noisy is None else len(noisy),
         "details": detail_names(model),
         "basis": problem.basis and (problem.basis.features.size, problem.basis.span.located),
     }

@@ -19,10 +19,11 @@ from ctlc.compiler.operations import add, apply, div, mul, neg, real, sub, total
 from ctlc.compiler.problem import Draw
 from ctlc.compiler.program import Effect, Kernel, put
 from ctlc.stdlib.relaxed.chain import MOVE, Chain
+from ctlc.stdlib.relaxed.common import common_row, weigh_in_common
 from ctlc.stdlib.relaxed.hamiltonian import TEMPERATURE, Hamiltonian
 from ctlc.stdlib.relaxed.notation import after_first, choose, local, scaled, shared
-from ctlc.stdlib.relaxed.statistics import Statistic, store
-from ctlc.stdlib.relaxed.weights import PARTICLE, defined, times_weight, weigh_from_table, weight
+from ctlc.stdlib.relaxed.statistics import store
+from ctlc.stdlib.relaxed.weights import PARTICLE, defined, times_weight, weight
 
 _STREAMS = 1 << 30  # the first that the spec's own noises cannot have
 _EDGE = 5.0  # a law this many scales from the window's centre may reach beyond the particles
@@ -117,48 +118,45 @@ class Cloud:
         kernel.do(put(self.centre, window[0]), put(self.scale, window[1]), put(self.damping, graph.ONE))
         if model.problem.continuous:
             kernel.do(store(each.mean, self.at(scalar(each.value), window[0]).node) for each in every)
-            kernel.do(store(s.beside(role), ZERO) for s in every for role in ("price", "before", "target", "change"))
-        tabulates = model.alike_on_all_paths() is not None
+            roles = ("price", "before", "target", "change")
+            kernel.do(
+                (store(each.beside(role), ZERO) for each in every if each not in model.steady for role in roles),
+                (store(each.beside("price"), price) for each, price in model.steady.items()),
+            )
+        shares = common_row(model) is not None
         with kernel.loop(integer("round"), integer("rounds")):
             if model.problem.continuous:
                 self._reprice(integer("round"))
-            if self.joint or model.gaussian:
-                self._flow()
-            wide = after_first(integer("wide"))
-            kernel.do(put(self.mean, choose(wide, window[0], read(self.centre))))
-            kernel.do(put(self.deviation, choose(wide, window[1], read(self.scale))))
-            with kernel.when("searching") if tabulates else contextlib.nullcontext():
-                with kernel.loop(integer("look"), integer("looks")):
-                    self._weigh()
-                self._average()
-            if tabulates:
-                with kernel.when("tabulated"):
-                    weigh_from_table(self)
-        if tabulates:
-            with kernel.when("summarising"):
-                self._summarise(read(self.weights, PARTICLE))
+            with kernel.when("searching") if shares else contextlib.nullcontext():
+                self._search(*window)
+            if shares:
+                with kernel.when("sharing"):
+                    weigh_in_common(self)
+            kernel.do(store(s.mean, mul(s.mean, div(1, model.entry(read(self.mass), s)))) for s in every)
 
-    def _average(self) -> None:
-        every = self.model.statistics.all
-
-        def own(array: Array, statistic: Statistic) -> Node:
-            return array.at(self.model.coordinate(statistic)) if self.group else array.node
-
-        weights = read(self.weights, PARTICLE)
-        self.over(folds=[store(s.mean, times_weight(own(weights, s), self.at(scalar(s.value)).node)) for s in every])
-        self.kernel.do(store(s.mean, mul(s.mean, div(1, own(read(self.mass), s)))) for s in every)
+    def _search(self, centre: Array, scale: Array) -> None:
+        """Leaves the cloud's mass and the statistics' sums. A wide cloud starts again from the given window."""
+        kernel, model, wide = self.kernel, self.model, after_first(integer("wide"))
+        if self.joint or model.gaussian:
+            self._flow()
+        kernel.do(put(self.mean, choose(wide, centre, read(self.centre))))
+        kernel.do(put(self.deviation, choose(wide, scale, read(self.scale))))
+        with kernel.loop(integer("look"), integer("looks")):
+            self._weigh()
+        weights, every = read(self.weights, PARTICLE), model.statistics.all
+        terms = {s: times_weight(model.entry(weights, s), self.at(scalar(s.value)).node) for s in every}
+        self.over(folds=[store(each.mean, term) for each, term in terms.items()])
 
     def _reprice(self, round_: Node) -> None:
         """Moves the prices towards the derivatives of H, by a secant step whose length has no unit."""
-        model, every = self.model, self.model.statistics.all
+        model, every = self.model, [each for each in self.model.statistics.all if each not in self.model.steady]
         if model.steered:
             landing = local("held landing", model.value.size)
             self.kernel.do(put(landing, model.ahead))
             model.value.for_each_axis(
                 self.kernel, lambda row, unit: put(model.hessian, model.value.curvature(read(landing), unit), row)
             )
-        slopes = model.slopes(model.total)
-        targets = [slopes[each.mean.data].at(*each.mean.args) for each in every]
+        targets = [model.targets[each] for each in every]
         moves = [sub(each.mean, each.beside("before")) for each in every]
         given = neg(total(s.summed(mul(move, s.beside("change"))) for s, move in zip(every, moves, strict=True)))
         asked = total(
@@ -254,15 +252,12 @@ class Cloud:
                 self._anneal(volume)
                 self.over(folds=put(self.top, read(self.logs, PARTICLE)), op="greatest")
         weights = elementwise(weight, read(self.logs, PARTICLE), read(self.top))
-        self._summarise(weights, put(self.weights, weights, PARTICLE))
-
-    def _summarise(self, weights: Array, stores: Sequence[Effect] = ()) -> None:
         gaps = elementwise(sub, self.position, read(self.centre))
         first, second = local("first moment", self.size), local("second moment", self.size)
         moment = elementwise(mul, weights, gaps)
         folds = put(self.mass, weights) + put(first, moment) + put(second, elementwise(mul, moment, gaps))
         folds += put(self.squares, elementwise(mul, weights, weights)) if self.joint else []
-        self.over(stores, folds)
+        self.over(put(self.weights, weights, PARTICLE), folds)
 
         def deviation(shift: Node, square: Node, scale: Node) -> Node:
             # A peak narrower than the gaps between particles is only known to lie in one of them.
@@ -271,7 +266,7 @@ class Cloud:
             return where(apply("lt", square, mul(_EDGE**2, mul(scale, scale))), inside, mul(4, scale))
 
         shift, square = (elementwise(div, read(each), read(self.mass)) for each in (first, second))
-        self.kernel.do(
+        kernel.do(
             put(self.mean, elementwise(add, read(self.centre), shift)),
             put(self.deviation, elementwise(deviation, shift, square, read(self.scale))),
         )

@@ -17,6 +17,7 @@ from ctlc.compiler.program import Function
 from ctlc.stdlib.finite.closed_loop import is_costly
 from ctlc.stdlib.finite.policies import split
 from ctlc.stdlib.relaxed.actions import Chart, coordinate_count
+from ctlc.stdlib.relaxed.common import common_row
 from ctlc.stdlib.relaxed.hamiltonian import Hamiltonian
 from ctlc.stdlib.relaxed.notation import local, scaled
 
@@ -60,14 +61,14 @@ def host_functions(model: Hamiltonian, all_controls: list[Buffer]) -> list[Funct
         function("noise", "A number that changes wherever the noise does.", {"value": scalar(_noise_probe(model))}),
         *(function(f"term {n}", "", {"value": term}) for n, (term, _) in enumerate(_switching_terms(model))),
     ]
-    if model.steered and not model.diagonal:
+    if model.summed_shocks:
         functions.append(function("covariance", "The squared diffusion under the law.", {"value": model.covariance}))
     else:
         functions.append(
             function("shock", "What the draws add to the state.", {"value": model.statistics.resolved(model.shock)})
         )
-    if row := model.alike_on_all_paths():
-        functions.append(function("particle table", "The chart's stretch and the statistics.", {"rows": row}))
+    if row := common_row(model):
+        functions.append(function("common row", "What all paths share at a position.", {"rows": row}))
     for number, law in enumerate(problem.action_references):
         functions.append(_reference_function(model, law, f"reference {number}", function))
     return functions
@@ -161,9 +162,9 @@ def host_facts(model: Hamiltonian) -> dict[str, Any]:
         (control.name, read(control).size, coordinate_count(control, domain), domain.kind if domain else "box")
         for control, domain in model.domains.items()
     ]
-    row = model.alike_on_all_paths()
+    row = common_row(model)
     return {
-        "particle table": row and {"timed": STEP in walk(row.nodes)},
+        "common row": row and {"timed": STEP in walk(row.nodes), "columns": row.size},
         "references": references,
         "energy work": _work(model.energy().nodes),
         "free controls": free,

@@ -6,6 +6,7 @@ H is a rate, is to be minimised, and includes the entropy's term in the referenc
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from ctlc.compiler import arrays, graph, indexing
@@ -57,6 +58,11 @@ def _has_poles(problem: Problem, states: list[Buffer]) -> bool:
     return any(node.op in ("log", "pow") or (node.op == "div" and node.args[1] in active) for node in active)
 
 
+def _is_steady(price: Node) -> bool:
+    others = set(graph.buffers_read([price])) - {TEMPERATURE.data}
+    return all(buffer.level <= Level.FIXED for buffer in others) and HALVED not in walk([price])
+
+
 class Hamiltonian:
     def __init__(self, problem: Problem) -> None:
         problem, self.actions = with_policies(problem)
@@ -86,17 +92,12 @@ class Hamiltonian:
         self.separable = self.chart.size > 1 and owned and apart
         if not self.separable:
             self._build(coarse=True)
+        self.summed_shocks = self.steered and not self.diagonal  # whether each particle needs a noise of its own
+        slopes = self.slopes(self.total)
+        # The price that the means call for, and those prices that are the same whatever the path and the means.
+        self.targets = {each: slopes[each.mean.data].at(*each.mean.args) for each in self.statistics.all}
+        self.steady = {each: price for each, price in self.targets.items() if _is_steady(price)}
         self.gaussian = degree(self.energy().nodes, [self.chart.position]) <= 2 and not any(self.domains.values())
-
-    def alike_on_all_paths(self) -> Array | None:
-        """For a single action, the chart's stretch and each statistic, if they are functions of the position alone."""
-        every = self.statistics.all
-        if self.chart.size > 1 or self.gaussian or any(each.mean.axes for each in every):
-            return None
-        row = flatten([self.chart.stretch, *(scalar(each.value) for each in every)])
-        row = arrays.substitute(row, self.chart.actions)
-        others = set(graph.buffers_read(row.nodes)) - {self.chart.position}
-        return None if any(buffer.level > Level.FIXED for buffer in others) else row
 
     def _build(self, coarse: bool) -> None:
         problem = self.problem
@@ -205,16 +206,25 @@ class Hamiltonian:
     def _own_draw(self, node: Node) -> Node:
         return next((each for each in walk([node]) if each.op == "load" and each.data in self.draws), ZERO)
 
-    def coordinate(self, statistic: Statistic) -> Node:
+    def _coordinate(self, statistic: Statistic) -> Node:
         """The entry of the position that a statistic of a separable problem depends on."""
         owner = self.statistics.owner(statistic)
         assert owner
         return add(arrays.flat_index(owner.args, owner.data.shape), self.chart.starts[owner.data])
 
+    def entry(self, array: Array, statistic: Statistic) -> Node:
+        """From an array with an element for each of a particle's weights, the one that goes with a statistic."""
+        return array.at(self._coordinate(statistic)) if self.separable else array.node
+
+    def by_entry(self, terms: Mapping[Statistic, Node]) -> Array:
+        """The sum of a term for each statistic: one for each entry of the position if separable, else a scalar."""
+        if not self.separable:
+            return scalar(total(each.summed(term) for each, term in terms.items()))
+        parts = [Part((self._coordinate(each),), term, each.mean.axes) for each, term in terms.items()]
+        return arrays.assemble((self.chart.size,), parts)
+
     def price(self, statistic: Statistic) -> Node:
-        if self.problem.continuous:
-            return statistic.beside("price")
-        return self.slopes(self.total)[statistic.mean.data].at(*statistic.mean.args)
+        return statistic.beside("price") if self.problem.continuous else self.targets[statistic]
 
     def slopes(self, node: Node) -> dict[Buffer, Array]:
         """The derivatives of a node by the statistics' means."""
@@ -223,13 +233,7 @@ class Hamiltonian:
         return {buffer: gradient.array(buffer) for buffer in buffers}
 
     def energy(self) -> Array:
-        """Minus the log of the Gibbs density of the position: a term for each entry if separable, else a scalar."""
-        every, cold = self.statistics.all, div(1, TEMPERATURE)
-        terms = [mul(self.price(each), each.value) for each in every]
-        if self.separable:
-            parts = [Part((self.coordinate(s),), term, s.mean.axes) for s, term in zip(every, terms, strict=True)]
-            priced, stretch = arrays.assemble((self.chart.size,), parts), self.chart.stretch
-        else:
-            priced = scalar(total(each.summed(term) for each, term in zip(every, terms, strict=True)))
-            stretch = arrays.reduce("sum", self.chart.stretch)
-        return elementwise(sub, scaled(cold, arrays.substitute(priced, self.chart.actions)), stretch)
+        """Minus the log of the Gibbs density of the position, by entry."""
+        priced = self.by_entry({each: mul(self.price(each), each.value) for each in self.statistics.all})
+        stretch = self.chart.stretch if self.separable else arrays.reduce("sum", self.chart.stretch)
+        return elementwise(sub, scaled(div(1, TEMPERATURE), arrays.substitute(priced, self.chart.actions)), stretch)

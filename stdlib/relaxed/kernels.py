@@ -25,7 +25,8 @@ _PARTICLE_STREAMS, _SECOND_STREAMS = 1 << 29, 1 << 28
 
 def _give(kernel: Kernel, results: dict[str, Array | Node]) -> None:
     found = {name: each if isinstance(each, Array) else scalar(each) for name, each in results.items()}
-    kernel.do(*(put(kernel.output(name, array.shape), array) for name, array in found.items()))
+    given = {buffer.name: buffer for buffer in kernel.outputs}
+    kernel.do(*(put(given.get(name) or kernel.output(name, array.shape), array) for name, array in found.items()))
 
 
 class _Arrival:
@@ -76,12 +77,7 @@ def step_kernel(model: Hamiltonian) -> Kernel:
     )
     arrival, cloud = _Arrival(kernel, problem), Cloud(kernel, model)
     cloud.settle()
-    level = add(add(model.running, model.future), cloud.entropy())
-    results = {"mean cost": model.running, "mean entropy": cloud.entropy(), "least hamiltonian": level}
-    _give(
-        kernel,
-        {"all states": state_vector(problem), "mean action": arrays.substitute(model.actions, model.means), **results},
-    )
+    _give(kernel, {"all states": state_vector(problem), "mean action": arrays.substitute(model.actions, model.means)})
     with kernel.when("detailed"):
         _details(kernel, model, cloud)
     with kernel.when("backward"):
@@ -109,12 +105,17 @@ def _described(model: Hamiltonian) -> list[Node]:
     return [*(each.mean for each in every), *prices, *(read(model.hessian).nodes if model.steered else ())]
 
 
+def _level(model: Hamiltonian, cloud: Cloud) -> dict[str, Node]:
+    return {"least hamiltonian": add(add(model.running, model.future), cloud.entropy())}
+
+
 def _details(kernel: Kernel, model: Hamiltonian, cloud: Cloud) -> None:
     places = _described(model)
     outputs = {b: kernel.output(f"{b.name} found", b.shape) for b in dict.fromkeys(place.data for place in places)}
     kernel.do(store(graph.load(outputs[place.data], place.args), place) for place in places)
     shown = {"centre": cloud.centre, "scale": cloud.scale, "mean": cloud.mean, "deviation": cloud.deviation}
     _give(kernel, {f"last {name}": read(buffer) for name, buffer in (shown | {"damping": cloud.damping}).items()})
+    _give(kernel, {"mean cost": model.running, **_level(model, cloud)})
 
 
 def _adjoint(kernel: Kernel, model: Hamiltonian, cloud: Cloud, arrival: _Arrival) -> None:
@@ -136,7 +137,7 @@ def _adjoint(kernel: Kernel, model: Hamiltonian, cloud: Cloud, arrival: _Arrival
         slopes = arrival.slopes(inner(cloud.share(), energy))
         cloud.over(folds=put(within, slopes))
         found = elementwise(add, found, scaled(TEMPERATURE, read(within)))
-    _give(kernel, {"state gradient": arrival.pulled_back(scaled(graph.load(DT), found))})
+    _give(kernel, {"state gradient": arrival.pulled_back(scaled(graph.load(DT), found)), **_level(model, cloud)})
 
 
 def _mirrored(model: Hamiltonian, array: Array) -> Array:
@@ -148,9 +149,15 @@ def _mirrored(model: Hamiltonian, array: Array) -> Array:
     return arrays.substitute(array, opposite)
 
 
-def _luck(model: Hamiltonian, following: Array, mirrored: Array) -> Node:
-    """What the noise added to the cost to go. Its mean is exactly zero, so estimates can do without it."""
-    return mul(mul(0.5, model.worth), sub(model.value.at(following), model.value.at(mirrored)))
+def _give_move(kernel: Kernel, cloud: Cloud, moves: list[Array], cost: Node, chance: Node = ZERO) -> None:
+    """`moves` is the landing point, the next state and its mirror image, and `chance` the luck of a drawn action.
+
+    Luck is what the noise added to the cost to go. Its mean is exactly zero, so estimates can do without it.
+    """
+    model = cloud.model
+    luck = add(chance, mul(mul(0.5, model.worth), sub(model.value.at(moves[1]), model.value.at(moves[2]))))
+    rates = flatten(map(scalar, (cost, cloud.entropy(), luck)))
+    _give(kernel, {"step moves": arrays.stack(moves), "step rates": rates})
 
 
 def _noise(kernel: Kernel, problem: Problem, first: int, particle: Node | None = None) -> dict[Buffer, Array]:
@@ -174,7 +181,7 @@ def _noise(kernel: Kernel, problem: Problem, first: int, particle: Node | None =
 
 def _averaged_move(kernel: Kernel, model: Hamiltonian, cloud: Cloud) -> None:
     shock, noise = model.statistics.resolved(model.shock), _noise(kernel, model.problem, len(model.problem.start_draws))
-    if model.steered and not model.diagonal:
+    if model.summed_shocks:
         # Each particle brings a Brownian motion of its own, so their sum has the averaged covariance.
         summed = local("summed shock", model.value.size)
         kernel.do(put(summed, shock.map(lambda _: ZERO)))
@@ -186,8 +193,7 @@ def _averaged_move(kernel: Kernel, model: Hamiltonian, cloud: Cloud) -> None:
     shock = scaled(apply("sqrt", graph.load(DT)), arrays.substitute(shock, noise))
     following = elementwise(lambda *terms: total(terms), model.landing, shock, model.jump)
     mirrored = elementwise(add, elementwise(sub, model.landing, shock), _mirrored(model, model.jump))
-    results = {"landing point": model.landing, "next state": following, "mirrored next": mirrored}
-    _give(kernel, {**results, "cost paid": model.running, "step luck": _luck(model, following, mirrored)})
+    _give_move(kernel, cloud, [model.landing, following, mirrored], model.running)
 
 
 def _drawn_move(kernel: Kernel, model: Hamiltonian, cloud: Cloud, drawn: Array) -> None:
@@ -195,5 +201,4 @@ def _drawn_move(kernel: Kernel, model: Hamiltonian, cloud: Cloud, drawn: Array) 
     mirrored, cost = _mirrored(model, following), cloud.at(scalar(model.cost), drawn).node
     priced = [each for each in model.statistics.all if each.mean in (model.running, model.future)]
     chance = total(sub(cloud.at(scalar(each.value), drawn).node, each.mean) for each in priced)
-    results = {"landing point": cloud.at(model.landing, drawn), "next state": following, "mirrored next": mirrored}
-    _give(kernel, {**results, "cost paid": cost, "step luck": add(chance, _luck(model, following, mirrored))})
+    _give_move(kernel, cloud, [cloud.at(model.landing, drawn), following, mirrored], cost, chance)

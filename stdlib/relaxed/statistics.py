@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, read
 from ctlc.compiler.graph import ONE, REDUCTIONS, Buffer, Level, Node, Part, position, walk
-from ctlc.compiler.indexing import is_computed, rebuild, sum_over
+from ctlc.compiler.indexing import gather, is_computed, rebuild, sum_over
 from ctlc.compiler.operations import add, div, mul, neg, product, total
 from ctlc.compiler.problem import Average
 from ctlc.compiler.program import Effect
@@ -27,6 +27,13 @@ class Statistic:
 
     mean: Node
     value: Node
+
+    @property
+    def array(self) -> Array:
+        """`value` along dimensions of its own, or as a scalar if it is one element of its buffer."""
+        axes = self.mean.axes
+        shape = tuple(axis.size for axis in axes)
+        return arrays.build(shape, lambda *index: gather(self.value, dict(zip(axes, index, strict=True))))
 
     def beside(self, role: str) -> Node:
         """The same element of another buffer of this shape."""

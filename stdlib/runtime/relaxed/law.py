@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from ..finite.rollouts import FIRST_FREE_SWEEP, Rollouts
 from ..model import Values
 from ..numpy_ops import Tensor
 from ..run import Run
+from . import common
 from .regression import Fit
 from .tables import Effort, Shape
 
@@ -23,6 +24,7 @@ TRAINING, PILOTS, QUERIES = range(FIRST_FREE_SWEEP, FIRST_FREE_SWEEP + 3)
 _SWEEPS = 8  # each time step has its own of each kind
 _FLAGS = ("forward", "backward", "drawing", "detailed")
 _VARIANTS = 16
+_MOST_KEPT = 256
 _NOISE_SHARES = np.sqrt([[1, 0.0], [0.0, 1], [0.5, 0.5]])  # in a first half, a second half and a whole step
 
 
@@ -37,6 +39,9 @@ class Step:
     factor: np.ndarray  # of the correlation within a cloud
     damping: float = 0.5  # of the first change of prices
     shortfall: float = 0.0  # the error in the Hamiltonian that more effort would have removed
+
+    def under(self, fit: Fit) -> Step:
+        return Step(fit, self.effort, self.centre, self.scale, self.factor, self.damping, self.shortfall)
 
 
 @dataclass(frozen=True)
@@ -53,14 +58,25 @@ class Engine:
         facts = self.run.facts
         return Shape(facts["coordinates"], facts["separable"], facts["gaussian"])
 
-    def inputs(self, time: int, step: Step, variant: int = 0) -> tuple[Values, dict[str, int]]:
-        # Tables differ between steps, so that their errors average out.
-        variant = ((time >> self.halved) + variant) % _VARIANTS
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}  # what is kept may be on a GPU
+
+    def _variant(self, time: int, variant: int) -> int:
+        """Tables differ between steps, so that their errors average out. Those of one action have none to speak of."""
+        if self.shape.together == 1 and not self.run.facts["summed shocks"]:
+            return 0
+        return ((time >> self.halved) + variant) % _VARIANTS
+
+    def _cloud(self, step: Step, variant: int) -> tuple[Values, dict[str, int]]:
         buffers, sizes = self.shape.inputs(step.effort, step.factor, variant, self.run.options.get("step", 1.0))
         own = {"window centre": step.centre, "window scale": step.effort.reach * step.scale}
         own |= {"first damping": np.array(step.damping), "the temperature": np.array(self.temperature)}
-        counts = {"step": time, "features": step.fit.features, "outcomes": len(self.outcomes["outcome weights"])}
-        return buffers | own | step.fit.buffers | self.outcomes, sizes | counts | {"halved": int(self.halved)}
+        counts = {"outcomes": len(self.outcomes["outcome weights"]), "halved": int(self.halved)}
+        return buffers | own | self.outcomes, sizes | counts
+
+    def inputs(self, time: int, step: Step, variant: int = 0) -> tuple[Values, dict[str, int]]:
+        buffers, sizes = self._cloud(step, self._variant(time, variant))
+        return buffers | step.fit.buffers, sizes | {"step": time, "features": step.fit.features}
 
     def work(self, step: Step) -> float:
         """Roughly the arithmetic operations of one path in this step."""
@@ -72,37 +88,68 @@ class Engine:
     def launch(
         self, time: int, step: Step, arrivals: Tensor, paths: Paths, *flags: str, draw_moves: int = 8
     ) -> dict[str, Tensor]:
-        buffers, sizes = self.inputs(time, step, paths.first)
-        sizes |= {flag: int(flag in flags) for flag in _FLAGS} | {
-            "draw moves": 1 + draw_moves,
-            "paired": int(self.paired),
-        }
-        buffers["noise shares"] = _NOISE_SHARES[time % 2 if self.halved else 2]
-        if self.run.facts["particle table"]:
-            tabulated = step.effort.wide and step.effort.looks == 1
-            buffers["particle table"] = self._particle_table(time, buffers)
-            sizes |= {"tabulated": int(tabulated), "searching": int(not tabulated)}
-            sizes["summarising"] = int(tabulated and ("detailed" in flags or "drawing" in flags))
-        inputs = self.run.upload(buffers, self.precision) | {"arrival point": arrivals}
+        inputs, sizes = self.arguments(time, step, flags, paths.first, draw_moves)
+        inputs["arrival point"] = arrivals
         own = Paths(paths.count, paths.seed, paths.sweep + _SWEEPS * (1 + (time >> self.halved)), paths.first)
         return self.run.launch("step", self.precision, own, inputs, sizes)
 
+    def arguments(
+        self, time: int, step: Step, flags: tuple[str, ...] = (), variant: int = 0, draw_moves: int = 8
+    ) -> tuple[dict[str, Tensor], dict[str, int]]:
+        """The shared inputs and the integers of the step kernel. All but the fit are kept, for steps that are alike."""
+        row, variant = self.run.facts["common row"], self._variant(time, variant)
+        when = time if row and row["timed"] else time % 2 * self.halved
+        key = (step.effort, step.centre.tobytes(), step.scale.tobytes(), step.damping, variant, when, flags, draw_moves)
+        if not (prepared := self._kept.get(key)):
+            prepared = self._prepared(when, step, flags, variant, draw_moves)
+            if self.shape.together == 1:  # a correlation is each step's own
+                self._keep(key, prepared)
+        inputs = prepared[0] | self.run.upload(step.fit.buffers, self.precision)
+        return inputs, prepared[1] | {"step": time, "features": step.fit.features}
+
     @functools.cached_property
-    def _tables(self) -> dict[tuple[float, ...], np.ndarray]:
+    def _kept(self) -> dict[tuple[Any, ...], Any]:
         return {}
 
-    def _particle_table(self, time: int, buffers: Values) -> np.ndarray:
-        """What a cloud that stays on the window's grid has in common on all paths. Nearby steps share a window."""
-        centre, scale, offsets = (buffers[name] for name in ("window centre", "window scale", "cloud offsets"))
-        key = (centre[0], scale[0], len(offsets), time if self.run.facts["particle table"]["timed"] else 0)
-        if key not in self._tables:
-            given, sizes = {"action position": (centre + scale * offsets).T}, {"step": time, "paths": len(offsets)}
-            rows = np.array(self.run.call("particle table", given, sizes)["rows"].T, order="C")
-            rows[:, 0] += buffers["cloud volumes"]
-            undefined = ~(np.abs(rows) < np.finfo(self.precision).max).all(axis=1)
-            rows[undefined], rows[undefined, 0] = 0, -np.inf
-            self._tables[key] = rows
-        return self._tables[key]
+    def _keep(self, key: tuple[Any, ...], value: Any) -> None:
+        if len(self._kept) >= _MOST_KEPT:
+            self._kept.clear()
+        self._kept[key] = value
+
+    def _prepared(
+        self, time: int, step: Step, flags: tuple[str, ...], variant: int, draw_moves: int
+    ) -> tuple[dict[str, Tensor], dict[str, int]]:
+        buffers, sizes = self._cloud(step, variant)
+        sizes |= {flag: int(flag in flags) for flag in _FLAGS}
+        sizes |= {"draw moves": 1 + draw_moves, "paired": int(self.paired)}
+        buffers["noise shares"] = _NOISE_SHARES[time % 2 if self.halved else 2]
+        if row := self.run.facts["common row"]:
+            shape, found = self.shape, self._common(time, step.effort, buffers, flags)
+            sizes |= {"sharing": int(bool(found)), "searching": int(not found)}
+            buffers |= found or common.unread(
+                shape.size, row["columns"], sizes["particles"], shape.gaussian, shape.together > 1
+            )
+        return self.run.upload(buffers, self.precision), sizes
+
+    def _common(self, time: int, effort: Effort, buffers: Values, flags: tuple[str, ...]) -> Values | None:
+        """What the clouds of all paths share, or None if each must search for its law."""
+        centre, scale, gaussian = buffers["window centre"], buffers["window scale"], self.shape.gaussian
+        if "drawing" in flags or not (gaussian or (effort.wide and effort.looks == 1 and "detailed" not in flags)):
+            return None
+
+        def rows(positions: np.ndarray) -> np.ndarray:
+            given = {"action position": positions.T, "particle volume": buffers["cloud volumes"]}
+            given["largest number"] = np.array(np.finfo(self.precision).max, float)
+            return self.run.call("common row", buffers | given, {"step": time, "paths": len(positions)})["rows"].T
+
+        key = (time,) if gaussian else (time, effort.particles, centre.tobytes(), scale.tobytes())
+        if (found := self._kept.get(key)) is None:
+            if gaussian:  # exact, in any window
+                found = common.gaussian(rows, centre, scale, self.shape.together > 1)
+            else:
+                found = {"common table": rows(centre + scale * buffers["cloud offsets"])}
+            self._keep(key, found)
+        return found
 
     def at(self, time: int, step: Step, points: np.ndarray, *flags: str) -> _Fetched:
         """The kernel at states on the host, (d, n)."""
@@ -111,6 +158,10 @@ class Engine:
 
     def start(self, paths: Paths) -> Tensor:
         return self.run.launch("start", self.precision, paths, {}, {"step": 0})["next state"]
+
+    def on_host(self, values: Tensor) -> np.ndarray:
+        """In any precision, which spares a copy if the values are there already."""
+        return values if isinstance(values, np.ndarray) else self.run.device.to_numpy(values)
 
     def end(self, arrivals: Tensor) -> dict[str, Tensor]:
         paths = Paths(arrivals.shape[-1], self.run.seed, PILOTS)
@@ -140,11 +191,6 @@ class _Fetched(dict):
     def __missing__(self, name: str) -> np.ndarray:
         return self.setdefault(name, self._device.to_numpy(self._outputs[name]))
 
-    def raw(self, name: str) -> np.ndarray:
-        """An output on the host in any precision, which spares a copy if it is there already."""
-        values = self._outputs[name]
-        return values if isinstance(values, np.ndarray) else self[name]
-
 
 @dataclass
 class Journey:
@@ -159,25 +205,22 @@ class Journey:
 
     def through(
         self, steps: Sequence[Step], kick: Callable[[int, np.ndarray], np.ndarray] | None = None
-    ) -> Iterator[_Fetched]:
+    ) -> Iterator[Mapping[str, Tensor]]:
         """Yields each step's outputs before its cost is added."""
         engine, run = self.engine, self.engine.run
         discount, arrivals = float(run.call("settings")["discount"]), engine.start(self.paths)
         flags = ("forward",) if run.facts["continuous"] else ("forward", "drawing")
-        found = {"next state": arrivals}
+        totals, dt = run.device.array(np.zeros((3, self.paths.count), engine.precision), engine.precision), run.dt
+        self.cost = totals[0]
         for time, step in enumerate(steps):
             if kick:
-                arrivals = run.device.array(kick(time, engine.fetch(found).raw("next state")), engine.precision)
-            found = engine.launch(time, step, arrivals, self.paths, *flags)
-            yield engine.fetch(found)
-            weight, arrivals = discount**time * run.dt, found["next state"]
-            self.cost = self.cost + weight * found["cost paid"]
-            self.entropy = self.entropy + weight * found["mean entropy"]
-            self.luck = self.luck + weight * found["step luck"]
-        found = engine.end(arrivals)
-        self.last = engine.fetch(found)
-        totals = (self.cost + discount ** len(steps) * found["path cost"], self.entropy, self.luck)
-        self.cost, self.entropy, self.luck = map(run.device.to_numpy, totals)
+                arrivals = run.device.array(kick(time, engine.on_host(arrivals)), engine.precision)
+            yield (found := engine.launch(time, step, arrivals, self.paths, *flags))
+            totals += discount**time * dt * found["step rates"]
+            arrivals = found["step moves"][1]
+        self.last = engine.fetch(engine.end(arrivals))
+        cost, self.entropy, self.luck = run.device.to_numpy(totals)
+        self.cost = cost + discount ** len(steps) * self.last["path cost"]
 
     def steadied(self, paths: slice = slice(None)) -> np.ndarray:
         """Each path's cost without its luck, unless the fitted values are too far out to tell the two apart."""
@@ -200,7 +243,7 @@ class LawRollouts(Rollouts):
         journey = Journey(replace(self.engine, run=run, precision=precision), paths)
         action = "mean action" if run.facts["continuous"] else "drawn action"
         for found in journey.through(self.steps):
-            rows.append((found["all states"], found[action], run.device.to_numpy(journey.cost) + np.zeros(paths.count)))
+            rows.append([run.device.to_numpy(each) for each in (found["all states"], found[action], journey.cost + 0)])
         states, actions, costs = zip(*rows, strict=True)
         last = journey.last
         discount = float(run.call("settings")["discount"]) ** run.steps

@@ -8,118 +8,155 @@ merely scattered about the paths would not, and the regression's errors would gr
 from __future__ import annotations
 
 import functools
-import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
+from ..model import Values
 from ..run import Run
 
 CALM = slice(0, None, 2)  # the paths that are not kicked
-_FEW = 256
+DESIGN_SAMPLES = 512  # the first few, which stand for all
+_JITTER, _STRAY = 0.03, 30  # in spreads: the move that keeps samples from being collinear, and where they are left out
 
 
-@dataclass(frozen=True)
+class Frame(NamedTuple):
+    """Where one step's samples lie."""
+
+    buffers: Values  # the centre and the inverse scale of a fit
+    limits: np.ndarray  # (3, d): the least and the greatest state that counts, and the scale
+    middle: int  # a path near the centre
+
+
 class Samples:
-    """For each step (steps, d, paths): where the drift took each path, and two mirrored shocks from there."""
+    """`moves` is (steps, 3, d, paths): where the drift took each path, and where two mirrored shocks then did."""
 
-    landings: np.ndarray
-    shocks: np.ndarray
-    mirrored: np.ndarray
-
-    def mixed(self, other: Samples) -> Samples:
-        count = min(self.landings.shape[-1], other.landings.shape[-1])
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Samples(*(np.where(np.arange(count) % 4 < 2, a[..., :count], b[..., :count]) for a, b in pairs))
-
-
-class Scatter:
-    """How far the states of some samples typically move, and random moves of that size."""
-
-    def __init__(self, run: Run, samples: Samples) -> None:
-        self._run, self._samples, self._rng = run, samples, np.random.default_rng(run.seed)
-        few = samples.landings[..., CALM][..., :_FEW].astype(float)
-        self._last_sound = int(np.flatnonzero(np.isfinite(few).all(axis=1).mean(axis=-1) > 0.1).max(initial=0))
-        few = few[: self._last_sound + 1]
-        self.knees = _knees(run, few, samples.shocks[: len(few), :, CALM][..., :_FEW])
-        self._warped = bool(self.knees.any())
-        ordered = np.sort(np.where(np.isfinite(few), self._scaled(few), np.nan), axis=-1)
+    def __init__(self, run: Run, moves: np.ndarray) -> None:
+        self._run, self.moves = run, moves
+        few = moves[:, 0, :, :DESIGN_SAMPLES].astype(float)
+        sound = np.isfinite(few[..., CALM]).all(axis=1).mean(axis=-1) > 0.1
+        # Once nearly all paths have blown up, the last sound step stands in.
+        self._rows = np.minimum(np.arange(len(moves)), np.flatnonzero(sound).max(initial=0))
+        self._few, calm = few[self._rows], few[: self._rows[-1] + 1, :, CALM]
+        self.knees = _knees(run, calm, moves[: len(calm), 1, :, :DESIGN_SAMPLES][..., CALM])
+        self._logs = self.knees[:, None] > 0 if self.knees.any() else None
+        ordered = np.sort(np.where(np.isfinite(calm), self._where_logs(np.log, calm), np.nan), axis=-1)
         counts = np.isfinite(ordered).sum(axis=-1, keepdims=True)
         ranks = (np.array([0, 0.16, 0.5, 0.84, 1]) * (counts - 1)).astype(int)
-        least, low, self._middles, high, most = np.moveaxis(np.take_along_axis(ordered, ranks, -1), -1, 0)[..., None]
-        self._spreads = (high - low) / 2
-        first, last = np.quantile(self._middles, [0.1, 0.9], axis=0)
-        typical = np.maximum(np.median(self._spreads, axis=0), (last - first) / 4)
-        level = np.abs(np.median(self._middles, axis=0))
+        least, low, middles, high, most = np.moveaxis(np.take_along_axis(ordered, ranks, -1), -1, 0)[..., None]
+        spreads = (high - low) / 2
+        first, level, last = np.sort(middles, axis=0)[np.round(np.array([0.1, 0.5, 0.9]) * (len(calm) - 1)).astype(int)]
+        typical, level = np.maximum(np.sort(spreads, axis=0)[len(calm) // 2], (last - first) / 4), np.abs(level)
         self._typical = np.where(typical > 1e-9 * level, typical, np.where(level > 0, 0.1 * level, 1))
+        units, middles = np.maximum(spreads, self._typical)[self._rows], middles[self._rows]
+        self._jitters = (_JITTER * units).astype(moves.dtype)
+        self._low, self._high = (self._where_logs(np.exp, middles + side * _STRAY * units) for side in (-1, 1))
         # A state that keeps its sign may have no meaning beyond zero.
         least, most, plain = least.min(axis=0), most.max(axis=0), self.knees[:, None] == 0
-        self._floor = np.where((least > 0) & plain, least / 2, -np.inf)
-        self._ceiling = np.where((most < 0) & plain, most / 2, np.inf)
-        self._pool = np.zeros(0)
+        self._floor = np.where((least > 0) & plain, least / 2, -np.inf).astype(moves.dtype)
+        self._ceiling = np.where((most < 0) & plain, most / 2, np.inf).astype(moves.dtype)
         self._bounded = run.facts["bounded states"] or np.isfinite([self._floor, self._ceiling]).any()
-        # In the samples' own precision, so that arrays over all paths stay in it.
-        self._units = np.maximum(self._spreads, self._typical).astype(samples.landings.dtype)
-        self._middles, self._typical = (each.astype(self._units.dtype) for each in (self._middles, self._typical))
+        self._frames: dict[bool, list[Frame]] = {}
 
-    def _fresh(self, shape: tuple[int, ...]) -> np.ndarray:
-        """Normal numbers from a random place in a pool, which costs far less than drawing them."""
-        size = math.prod(shape)
-        if len(self._pool) < 2 * size:
-            self._pool = self._rng.standard_normal(2 * size + 4096).astype(self._units.dtype)
-        start = self._rng.integers(len(self._pool) - size)
-        return self._pool[start : start + size].reshape(shape)
+    def mixed(self, other: Samples) -> Samples:
+        count = min(self.moves.shape[-1], other.moves.shape[-1])
+        return Samples(self._run, np.where(np.arange(count) % 4 < 2, self.moves[..., :count], other.moves[..., :count]))
 
-    def _scaled(self, points: np.ndarray) -> np.ndarray:
-        return np.where(self.knees[:, None] > 0, np.log(points), points) if self._warped else points
+    def _where_logs(self, function: Callable[[np.ndarray], np.ndarray], points: np.ndarray) -> np.ndarray:
+        return points if self._logs is None else np.where(self._logs, function(points), points)
+
+    def warped(self, points: np.ndarray) -> np.ndarray:
+        return self._where_logs(lambda each: np.arcsinh(each / self.knees[:, None]), points)
+
+    def near(self, time: int | slice, points: np.ndarray) -> np.ndarray:
+        """Which points have neither blown up nor strayed far."""
+        return ((self._low[time] <= points) & (points <= self._high[time])).all(axis=-2)
+
+    def frames(self, warped: bool) -> list[Frame]:
+        """For each step. With `warped`, states that have a knee are on a logarithmic scale."""
+        if warped not in self._frames:
+            near = self.near(slice(None), self._few)[:, None]
+            few, counts = np.where(near, self.warped(self._few) if warped else self._few, 0), near.sum(axis=-1)
+            centres = few.sum(axis=-1) / counts
+            squares = np.square(few - centres[..., None]) * near
+            jitters = self._jitters[..., 0] * np.where((self.knees > 0) & (not warped), centres, 1)
+            scales = np.sqrt(squares.sum(axis=-1) / counts + jitters * jitters)
+            middles = np.where(near[:, 0], (squares / np.square(scales[..., None])).sum(axis=1), np.inf).argmin(axis=1)
+            limits = np.stack([self._low[..., 0], self._high[..., 0], scales], axis=1)
+            self._frames[warped] = [
+                Frame({"value centre": centre, "value inverse scale": inverse}, own, middle)
+                for centre, inverse, own, middle in zip(centres, 1 / scales, limits, middles.tolist(), strict=True)
+            ]
+        return self._frames[warped]
+
+    def _normals(self, use: int, like: np.ndarray) -> np.ndarray:
+        pool, starts = _pool(self._run.seed, like.size, 2 * len(self.moves), like.dtype)
+        return pool[starts[use] : starts[use] + like.size].reshape(like.shape)
 
     def _moved(self, time: int, points: np.ndarray, moves: np.ndarray) -> np.ndarray:
-        moved = (
-            np.where(self.knees[:, None] > 0, points * np.exp(moves), points + moves)
-            if self._warped
-            else points + moves
-        )
+        moved = points + moves if self._logs is None else np.where(self._logs, points * np.exp(moves), points + moves)
         if not self._bounded:
             return moved
-        bounds = self._run.call("state bounds", {}, {"step": time, "paths": 1})
-        low, high = np.maximum(bounds["low"], self._floor), np.minimum(bounds["high"], self._ceiling)
-        if np.isfinite(low).any() or np.isfinite(high).any():
-            moved = np.where((moved < low) | (moved > high), points - (moved - points) / 2, moved)
+        low, high = self._floor, self._ceiling
+        if self._run.facts["bounded states"]:
+            bounds = self._run.call("state bounds", {}, {"step": time, "paths": 1})
+            low, high = np.maximum(bounds["low"], low), np.minimum(bounds["high"], high)
+        if (outside := (moved < low) | (moved > high)).any():
+            moved = np.where(outside, points - (moved - points) / 2, moved)
             moved = np.where((moved < low) | (moved > high), points, moved)
         return moved
 
-    def kicked(self, time: int, arrivals: np.ndarray) -> np.ndarray:
-        """Most kicks are small, because the fit matters most close to the paths."""
-        kicked, odd = arrivals.copy(), arrivals[:, 1::2]
-        lengths = _lengths(odd.shape[1], self._run.steps if time else 1, self._units.dtype)
-        kicked[:, 1::2] = self._moved(time, odd, self._typical * lengths * self._fresh(odd.shape))
+    def kicks(self, count: int) -> Callable[[int, np.ndarray], np.ndarray]:
+        """What kicks so many paths at each step. Most kicks are small, since the fit matters most near the paths."""
+        first = (self._typical * _lengths(count)).astype(self.moves.dtype)
+        later = first / len(self.moves) ** 0.5
+
+        def kicked(time: int, arrivals: np.ndarray) -> np.ndarray:
+            return self._moved(time, arrivals, (later if time else first) * self._normals(2 * time, first))
+
         return kicked
 
-    def at(self, time: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Points, and the two shocks at each. Paths that have blown up or strayed far are left out."""
-        row = min(time, self._last_sound)
-        landings, shocks, mirrored = (each[row] for each in vars(self._samples).values())
-        unit = self._units[row]
-        points = self._moved(
-            time + 1, landings, 0.03 * unit * self._fresh(landings.shape)
-        )  # so that none are collinear
-        kept = (np.abs(self._scaled(landings) - self._middles[row]) <= 30 * unit).all(axis=0)
-        return (points, shocks, mirrored) if kept.all() else (points[:, kept], shocks[:, kept], mirrored[:, kept])
+    def _jittered(self, time: int, landings: np.ndarray) -> np.ndarray:
+        return self._moved(time + 1, landings, self._jitters[time] * self._normals(2 * time + 1, landings))
+
+    def pilots(self, time: int) -> np.ndarray:
+        """A few states that paths meet at the start of a step."""
+        time = max(time - 1, 0)
+        few = self._few[time]
+        return self._jittered(time, few)[:, self.near(time, few)]
+
+    def at(self, time: int) -> tuple[np.ndarray, np.ndarray]:
+        """Points (d, paths), and where their shocks lead, (d, sides, paths). Without noise there is one side."""
+        moves = self.moves[self._rows[time]]
+        points = self._jittered(time, moves[0])
+        if (moves[1, :, 0] == moves[0, :, 0]).all() and (moves[1] == moves[0]).all():
+            return points, points[:, None]
+        return points, np.add(moves[1:].swapaxes(0, 1), (points - moves[0])[:, None], order="C")
 
 
 @functools.lru_cache(maxsize=4)
-def _lengths(count: int, steps: int, precision: np.dtype) -> np.ndarray:
-    return (1.5 * np.exp(-2 * (np.arange(count) * 0.618034 % 1)) / steps**0.5).astype(precision)
+def _pool(seed: int, size: int, uses: int, precision: np.dtype) -> tuple[np.ndarray, list[int]]:
+    """Normal numbers, and a random place among them for each use of `size`, which costs far less than fresh ones."""
+    rng = np.random.default_rng(seed)
+    return rng.standard_normal(2 * size + 4096).astype(precision), rng.integers(size + 4096, size=uses).tolist()
 
 
-def _knees(run: Run, landings: np.ndarray, shocks: np.ndarray) -> np.ndarray:
+@functools.lru_cache(maxsize=2)
+def _lengths(count: int) -> np.ndarray:
+    lengths = 1.5 * np.exp(-2 * (np.arange(count) // 2 * 0.618034 % 1))
+    lengths[CALM] = 0
+    return lengths
+
+
+def _knees(run: Run, landings: np.ndarray, arrivals: np.ndarray) -> np.ndarray:
     """For each state that moves by factors, as wealth does, a level far below all its values; 0 for the others."""
     if not run.facts["warps"] or not (sound := np.isfinite(landings).all(axis=(0, 1))).any():
         return np.zeros(landings.shape[1])
     landings = landings[..., sound]
     least, most, ends = landings.min(axis=(0, 2)), landings.max(axis=(0, 2)), np.abs(landings[-1]) + 1e-300
     skewed = (_skew(ends) > 0.15) & (np.abs(_skew(np.log(ends))) < 0.7 * _skew(ends))
-    suited = run.facts["proportional"] | ~shocks[..., sound].any(axis=(0, 2))
+    suited = run.facts["proportional"] | (arrivals[..., sound] == landings).all(axis=(0, 2))
     return np.where(suited & (least > 0) & (skewed | (most > 3 * least)), least / 1000, 0)
 
 

@@ -17,6 +17,7 @@ from .tuning import Tuner
 
 _MOST_ITERATIONS, _PATIENCE = 30, 6
 _SWEEP_BUDGET = 2e10  # arithmetic operations
+_ALIKE = 0.02  # a change in the objective that leaves the laws much as they were
 _FORM_OF_LAW = ("coordinates", "separable", "gaussian", "continuous")
 
 
@@ -61,6 +62,7 @@ class Search:
         self.history: list[tuple[float, int]] = []  # each iteration's objective and paths
         self._resumed = False
         self._spare: Samples | None = None
+        self._tuned = math.nan  # the objective when the clouds were last tuned afresh
 
     @property
     def begun(self) -> bool:
@@ -110,9 +112,15 @@ class Search:
         return converged or (planned is None and self._wanders_little())
 
     def _iterate(self, samples: Samples) -> Trial:
-        engine = replace(self._tuner.engine, temperature=self._entropy or self._vanishing())
-        steps = backward(replace(self._tuner, engine=engine), samples, self._first)
-        return self._trial(engine, steps, self.best.samples)
+        best, temperature = self.best, self._entropy or self._vanishing()
+        engine = (
+            best.engine if best.engine.temperature == temperature else replace(best.engine, temperature=temperature)
+        )
+        alike = self._last is best and abs(best.mean - self._tuned) <= _ALIKE * best.size
+        steps = backward(replace(self._tuner, engine=engine), samples, self._first, best.steps if alike else ())
+        trial = self._trial(engine, steps, best.samples)
+        self._tuned = self._tuned if alike else trial.mean
+        return trial
 
     def _trial(self, engine: Engine, steps: list[Step], sizing: Samples) -> Trial:
         if not self.begun and "paths" not in self._run.options:

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from ..device import Paths
 from ..errors import SolveError, located
-from .law import TRAINING, Engine, Journey, Step
-from .regression import fit
-from .samples import Samples, Scatter
+from .law import PILOTS, TRAINING, Engine, Journey, Step
+from .regression import Regression, Targets
+from .samples import Samples
 from .tuning import Tuner, unbounded
 
-_SPREAD_SAMPLES = 256
 _SURVEY_GAP = 4  # steps
 _CHECKS = 6  # times in a sweep at which the effort is tested
 
@@ -29,25 +27,23 @@ def forward(
     """
     run = engine.run
     journey = Journey(engine, Paths(count, run.seed, TRAINING))
-    size = sum(math.prod(shape) for _, shape, _ in run.facts["states"])
-    shape = (len(steps), size, count)
-    samples = spare if spare and spare.landings.shape == shape else Samples(*np.empty((3, *shape), engine.precision))
-    for time, found in enumerate(journey.through(steps, Scatter(run, before).kicked if before else None)):
-        samples.landings[time] = landings = found.raw("landing point")
-        np.subtract(found.raw("next state"), landings, out=samples.shocks[time])
-        np.subtract(found.raw("mirrored next"), landings, out=samples.mirrored[time])
-    return samples, journey
+    shape = (len(steps), 3, sum(math.prod(shape) for _, shape, _ in run.facts["states"]), count)
+    moves = spare.moves if spare and spare.moves.shape == shape else np.empty(shape, engine.precision)
+    for time, found in enumerate(journey.through(steps, before.kicks(count) if before else None)):
+        moves[time] = engine.on_host(found["step moves"])
+    return Samples(run, moves), journey
 
 
-def backward(tuner: Tuner, samples: Samples, last: Step) -> list[Step]:
+def backward(tuner: Tuner, samples: Samples, last: Step, earlier: Sequence[Step] = ()) -> list[Step]:
     """New laws, from the last step to the first. `last` says how to start looking for the law of the last one.
 
+    The clouds of `earlier` laws are kept as they were tuned, from each check that they pass until the next.
     Y at a step is the regression, on where the drift lands, of the next step's adjoint. It is therefore a function
     of the present state alone, and no action sees the noise that is still to come.
     """
     steps, run = list[Step](), tuner.engine.run
     try:
-        _renew(tuner, samples, last, steps)
+        _renew(tuner, samples, last, earlier, steps)
     except SolveError:
         if len(steps) > 1 and steps[-1].fit.size > 5 * steps[-2].fit.size > 0:  # as a Riccati equation blows up
             raise unbounded(
@@ -57,72 +53,39 @@ def backward(tuner: Tuner, samples: Samples, last: Step) -> list[Step]:
     return steps[::-1]
 
 
-def _renew(tuner: Tuner, samples: Samples, last: Step, steps: list[Step]) -> None:
+def _renew(tuner: Tuner, samples: Samples, last: Step, earlier: Sequence[Step], steps: list[Step]) -> None:
     engine, run = tuner.engine, tuner.engine.run
-    scatter = Scatter(run, samples)
+    regression, trusted = Regression(run, samples, engine.precision), False
     checks = np.round(np.linspace(0, 1, _CHECKS) ** 1.5 * (run.steps - 1)).astype(int).tolist()
-    for time in reversed(range(run.steps)):
-        points, shocks, mirrored = scatter.at(time)
-        values, adjoints = _targets(engine, time + 1, steps[-1] if steps else None, points, shocks, mirrored)
-        sound = np.isfinite(adjoints).all(axis=0) & np.isfinite(values)
-        if not sound.all():
-            if not sound.mean() > 0.2:
-                raise _undefined(engine, time + 1)
-            points, adjoints, values = points[:, sound], adjoints[:, sound], values[sound]
-        step = replace(
-            steps[-1] if steps else last,
-            fit=fit(run, points, adjoints, values, scatter.knees, engine.precision),
-        )
-        if not np.isfinite(np.concatenate([*step.fit.buffers.values()], axis=None)).all():
+    # A correlation that can change must follow the law closely, but a window has room to spare.
+    restless = engine.shape.together > 1 and (not (row := run.facts["common row"]) or row["timed"])
+    for done, time in enumerate(reversed(range(run.steps))):
+        fit = regression.fit(time, _targets(engine, time + 1, steps[-1] if steps else None, *samples.at(time)))
+        if fit is None:
             raise _undefined(engine, time + 1)
-        pilots = scatter.at(time - 1)[0] if time and len(steps) in checks else points
-        pilots = pilots if pilots.size else points
-        # A correlation must follow the law closely, but a window has room to spare.
-        if engine.shape.together > 1 or len(steps) in checks or len(steps) % _SURVEY_GAP == 1:
-            step = tuner.survey(time, step, pilots)
-        if len(steps) in checks:
-            search = len(steps) in (checks[0], checks[len(checks) // 2], checks[-1])
-            step = tuner.survey(time, tuner.tune(time, step, pilots, search), pilots)
+        if earlier and done in checks:
+            trusted = tuner.holds(time, earlier[time].under(fit), samples.pilots(time), search=not time)
+        step = (earlier[time] if trusted else steps[-1] if steps else last).under(fit)
+        if not trusted and (restless or done in checks or done % _SURVEY_GAP == 1):
+            step = tuner.survey(time, step, pilots := samples.pilots(time))
+            if done in checks:
+                search = done in (checks[0], checks[len(checks) // 2], checks[-1])
+                step = tuner.survey(time, tuner.tune(time, step, pilots, search), pilots)
         steps.append(step)
 
 
-def _targets(
-    engine: Engine, time: int, step: Step | None, points: np.ndarray, shocks: np.ndarray, mirrored: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The cost to go from `time`, up to a constant, and the adjoint, each averaged over the two shocks."""
-    run, count, paired = engine.run, points.shape[1], bool(shocks.any())
-    if not count:
-        raise _undefined(engine, time)
-    arrivals = np.empty((len(points), 2 * count), points.dtype) if paired else points
-    if paired:
-        np.add(points, shocks, out=arrivals[:, :count])
-        np.add(points, mirrored, out=arrivals[:, count:])
+def _targets(engine: Engine, time: int, step: Step | None, points: np.ndarray, arrivals: np.ndarray) -> Targets:
+    """The cost to go from `time`, and the adjoint."""
+    run, shape = engine.run, arrivals.shape
+    sides = run.device.array(arrivals, engine.precision)
+    flat = sides.reshape(shape[0], -1)
     if step:
-        found = engine.at(time, step, arrivals, "backward")
-        values, unit = found.raw("least hamiltonian"), run.dt
+        found = engine.launch(time, step, flat, Paths(flat.shape[1], run.seed, PILOTS), "backward")
+        values, unit = found["least hamiltonian"], run.dt
     else:
-        found = engine.fetch(engine.end(run.device.array(arrivals, engine.precision)))
-        values, unit = found.raw("path cost"), 1.0
-    adjoints = found.raw("state gradient")
-    if not paired:
-        return unit * values, adjoints
-    values, first, second = (values[:count] + values[count:]) * (unit / 2), adjoints[:, :count], adjoints[:, count:]
-    if run.facts["fits values"]:  # what the shocks add through the mean Hessian is noise about a constant
-        few = np.s_[:, :_SPREAD_SAMPLES]
-        quarter = (_slopes(shocks[few] - mirrored[few], first[few] - second[few]) / 4).astype(shocks.dtype)
-        for each in (shocks, mirrored):
-            values -= np.einsum("in,in->n", np.einsum("ij,jn->in", quarter, each), each)
-    return values, (first + second) * 0.5
-
-
-def _slopes(causes: np.ndarray, effects: np.ndarray) -> np.ndarray:
-    """The matrix that best maps columns of causes to those of effects. The causes need not span the space."""
-    both = np.concatenate([causes, effects], dtype=float)
-    both[~np.isfinite(both)] = 0
-    size = len(causes)
-    sums = both[:size] @ both.T
-    sums.flat[:: 2 * size + 1] += 1e-12 * sums.diagonal() + 1e-200
-    return np.linalg.solve(sums[:, :size], sums[:, size:])
+        found = engine.end(flat)
+        values, unit = found["path cost"], 1.0
+    return Targets(points, sides, found["state gradient"].reshape(shape), values.reshape(shape[1:]), unit)
 
 
 def _undefined(engine: Engine, time: int) -> SolveError:

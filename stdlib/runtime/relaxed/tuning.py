@@ -17,6 +17,7 @@ from .tables import Effort, normal_table
 
 _SURVEYED, _TESTED, _CURVED = 64, 128, 16  # states
 _MOST_WORK = 6e6  # arithmetic operations of a path in a step
+_MOST_SHARED = 256  # particles
 _MOST = {"rounds": 32, "flows": 96, "looks": 32, "particles": 4096, "moves": 256}
 
 
@@ -108,6 +109,18 @@ class Tuner:
             step, base = raised, self.engine.at(time, raised, points, "detailed")
         raise self._failure(time, step, points, base)
 
+    def holds(self, time: int, step: Step, points: np.ndarray, search: bool) -> bool:
+        """Whether `tune` would find nothing to raise."""
+        points = points[:, :_TESTED]
+        base = self.engine.at(time, step, points, "detailed")
+        if step.shortfall or not np.isfinite(base["least hamiltonian"]).all() or self._escapes(base):
+            return False
+        for kind, stronger in self._stronger(step.effort, base):
+            other = self.engine.at(time, replace(step, effort=stronger), points, "detailed")
+            if self._change(base, other, kind) is not None:
+                return False
+        return not (search and self._distant(time, step, points, base))
+
     def _pruned(self, time: int, step: Step, least: Effort, points: np.ndarray, base: Values) -> Step:
         """Takes back effort of one kind that only made up for a lack of another."""
         for kind in ("looks", "flows", "rounds", "particles"):
@@ -117,6 +130,12 @@ class Tuner:
                 if self._change(self.engine.at(time, trial, points, "detailed"), base, kind) is not None:
                     break
                 step = trial
+        if self.engine.run.facts["common row"] and step.effort.looks > 1 and "particles" not in self.engine.run.options:
+            for times in (1.5, 2, 3, 4):  # in a single look, paths share particles, which then cost a fraction as much
+                effort = replace(step.effort, looks=1, particles=2 * round(times * step.effort.particles / 2))
+                found = self.engine.at(time, trial := replace(step, effort=effort), points, "detailed")
+                if effort.particles <= _MOST_SHARED and self._change(found, base, "looks") is None:
+                    return trial
         return step
 
     def _stronger(self, effort: Effort, found: Values) -> Iterator[tuple[str, Effort]]:
@@ -217,7 +236,7 @@ class Tuner:
         # If the step has a law when nothing follows it, the cost to go is what drives the actions away.
         window = (self.reference_centre, self.reference_scale, np.eye(self.engine.shape.size))
         myopic = Step(nothing(run, len(points)), self.engine.shape.least_effort(), *window)
-        alone = self.engine.at(time, myopic, points)
+        alone = self.engine.at(time, myopic, points, "detailed")
         if not (self._escapes(found) or any(np.isfinite(each["least hamiltonian"]).any() for each in (found, alone))):
             hint = "look for a log or root of a negative number, or a division by zero"
             return SolveError(located(place, f"the cost or the dynamics are not finite for any action {when}", hint))
