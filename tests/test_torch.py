@@ -106,7 +106,8 @@ def test_outer_products_are_never_formed():
     assert module.KERNELS["dense"].memory(launch.sizes)[1] == 131
 
 
-def test_too_little_memory_is_a_memory_error_as_with_numpy():
+def test_too_little_memory_is_a_memory_error_as_with_numpy(monkeypatch):
+    monkeypatch.setattr("ctlc.backends.torch.runtime.plain.require_room", lambda *_: None)
     module, launch = sample("draws", "torch")
     with pytest.raises(MemoryError):
         module.open_device(None).launch("draws", "float64", launch.paths, {}, {"steps": 2**45})

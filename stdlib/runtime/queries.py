@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from .errors import SpecError
+from .memory import require_room
 from .options import COMMON, whole
 from .run import Run
 
+_COPIES_OF_A_DRAW = 4
 GRID_ROUNDING = 1e-6  # in steps: a time that is on the grid but for rounding belongs to its own step
 
 
@@ -40,7 +42,8 @@ class Query:
         if self.states.shape[1] != 1:
             raise SpecError("sample takes one state, and the number of actions to draw there")
         try:
-            return np.tile(self.states, whole(1, 10**8)(count)), self.run.seed if seed is None else COMMON["seed"](seed)
+            require_room(whole(1, 10**8)(count) * _COPIES_OF_A_DRAW * (len(self.states) + 1))
+            return np.tile(self.states, int(count)), self.run.seed if seed is None else COMMON["seed"](seed)
         except ValueError as wanted:
             raise SpecError(f"n and seed must be whole numbers; one of them is not {wanted}") from None
 

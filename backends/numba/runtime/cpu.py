@@ -24,6 +24,7 @@ import numpy as np
 from ....stdlib.runtime import numpy_ops
 from ....stdlib.runtime.device import Paths, Signature, sized
 from ....stdlib.runtime.errors import SpecError
+from ....stdlib.runtime.memory import require_room
 from .machine import lane_count, native_count
 from .one_path import OnePath
 
@@ -61,7 +62,13 @@ class _Layout:
         for name, shape in kernel.signature.sums.items():
             start, self.size = self.size, self.size + math.prod(sized(shape, sizes))
             self.sums[name] = slice(start, self.size), sized(shape, sizes)
+        self._width = sum(map(math.prod, self.outputs.values()))
         self.pace = math.inf  # seconds a path, as last seen
+
+    def numbers(self, paths: int) -> int:
+        """The most that a launch allocates."""
+        threads = min(numba.config.NUMBA_NUM_THREADS, -(-paths // _SMALLEST_CHUNK))
+        return paths * self._width + threads * (self.scratch + self.partial) + _FEWEST_CHUNKS * self.size
 
     def chunk(self, count: int) -> int:
         most_chunks = min(_MOST_CHUNKS, max(_FEWEST_CHUNKS, _MOST_PARTIAL_SUMS // max(self.size, 1)))
@@ -128,6 +135,7 @@ class Cpu:
         signature = compiled.signature
         integers = tuple([sizes[name] for name in signature.integers])
         layout, stride = _layout(compiled, precision, integers), _round_up(paths.count, _ALIGNMENT)
+        require_room(layout.numbers(stride), precision)
         outputs = {name: np.empty((*shape, stride), precision) for name, shape in layout.outputs.items()}
         arrays = [inputs[name] for name in signature.inputs]
         arrays += [_padded(inputs[name], stride) for name in signature.path_inputs]

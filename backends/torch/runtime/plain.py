@@ -6,6 +6,7 @@ Chunks do not depend on the number of threads, and their sums are added in order
 from __future__ import annotations
 
 import functools
+import math
 import os
 import threading
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ from dataclasses import replace
 import torch
 
 from ....stdlib.runtime.device import Paths, sized
+from ....stdlib.runtime.memory import require_room
 from .opening import TorchKernel
 from .philox import Chunk
 from .tensors import TensorDevice
@@ -78,6 +80,8 @@ class Plain(TensorDevice):
     ) -> dict[str, Tensor]:
         xp, signature = self.ops(precision), kernel.signature
         sizes = {name: int(sizes[name]) for name in signature.integers}
+        width = sum(math.prod(sized(shape, sizes)) for shape in signature.outputs.values())
+        require_room(paths.count * width + sum(kernel.memory(sizes)), precision)
         own = {name: self.on_paths(inputs[name], precision, paths.count) for name in signature.path_inputs}
         outputs = {name: xp.empty((*sized(shape, sizes), paths.count)) for name, shape in signature.outputs.items()}
         kept, widest = (max(1, count) * xp.dtype.itemsize for count in kernel.memory(sizes))
