@@ -22,6 +22,7 @@ from ctlc.stdlib.runtime import numpy_ops
 
 PATHS = Axis("path", "paths")
 Dims = tuple[Axis, ...]
+_WIDEST_SPREAD = 100
 _FUNCTION_NAMES = {"min": "minimum", "max": "maximum", "pow": "power", "abs": "absolute"}
 
 
@@ -47,7 +48,7 @@ class ArrayCode:
         self.lines: list[str] = []
         self._names, self._source, self._labels = names, source, labels or {}
         self._texts: dict[Node, str] = {}
-        self._spreading: dict[Node, bool] = {}
+        self._spread: dict[Node, int] = {}  # the operations that opening a node would write out, or 0
 
     def value(self, root: Node) -> str:
         """The code for a node: a name, a literal, or an expression that needs no brackets."""
@@ -196,14 +197,17 @@ class ArrayCode:
             self.add_into(name, indices, [axis.size for axis in node.axes], node.level == Level.PATH, value)
         return name
 
-    def _spreads(self, node: Node) -> bool:
-        """Whether a node is linear in an outer product, which should be summed without being formed."""
-        if node.op not in ("add", "sub", "neg", "mul") or len(dims(node)) < 3:
-            return False
-        if node not in self._spreading:
+    def _spreads(self, root: Node) -> bool:
+        """Whether a node is linear in a few outer products, which should be summed without being formed."""
+
+        def ends(node: Node) -> bool:
+            return node in self._spread or node.op not in ("add", "sub", "neg", "mul") or len(dims(node)) < 3
+
+        for node in itertools.filterfalse(ends, walk([root], ends)):
             outer = node.op == "mul" and all(len(dims(arg)) < len(dims(node)) for arg in node.args)
-            self._spreading[node] = outer or any(map(self._spreads, node.args))
-        return self._spreading[node]
+            inner = sum(self._spread.get(arg, 0) for arg in node.args)
+            self._spread[node] = inner + 1 if outer or 0 < inner < _WIDEST_SPREAD else 0
+        return bool(self._spread.get(root))
 
     def _terms(self, node: Node) -> list[tuple[int, tuple[Node, ...]]]:
         """A node as signed products, opened only as far as its outer products."""

@@ -9,6 +9,10 @@ from ctlc.compiler import graph
 from ctlc.compiler.graph import REDUCTIONS, ZERO, Axis, Node, Part, extent, intern, position, walk, whole
 from ctlc.compiler.operations import ELEMENTWISE, add, apply, clip, mul, product, real, total, where
 
+# Repeated parts could make either of these grow exponentially.
+_MOST_FACTORS = 32  # into which a product is opened
+_LONGEST_EXACT_INDEX = 64  # operations; a longer one is worked out in reals
+
 
 def reduce(op: str, body: Node, axis: Axis) -> Node:
     """`body` reduced along `axis` by one of `REDUCTIONS`."""
@@ -43,7 +47,8 @@ def _factors(node: Node, axis: Axis) -> list[Node]:
     while stack:
         each = stack.pop()
         mixed = len(each.axes) > 1 and each.level > graph.Level.FIXED
-        if each.op == "mul" and axis in each.axes and (each is node or mixed) and each.args[0] is not each.args[1]:
+        opens = each.op == "mul" and axis in each.axes and (each is node or mixed) and each.args[0] is not each.args[1]
+        if opens and len(factors) + len(stack) < _MOST_FACTORS:
             stack.extend(reversed(each.args))
         else:
             factors.append(each)
@@ -129,7 +134,7 @@ def is_computed(index: Node) -> bool:
 
 def as_index(value: Node, size: int) -> tuple[Node, Node]:
     """A real as an index in range, negative ones counting from the end, and the test that it was a valid one."""
-    exact = _as_int(value)
+    exact = _as_int(value) if _is_short_formula(value) else None
     if exact is not None:
         index, low, high = exact
         if low >= 0 and high < size:
@@ -140,6 +145,15 @@ def as_index(value: Node, size: int) -> tuple[Node, Node]:
     inside = apply("floor", clip(wrapped, 0, size - 1))
     valid = apply("eq", inside, wrapped)
     return apply("index", where(valid, inside, 0)), valid
+
+
+def _is_short_formula(value: Node) -> bool:
+    written_out = [value]
+    for node in written_out:
+        if len(written_out) > 2 * _LONGEST_EXACT_INDEX:
+            return False
+        written_out += node.args
+    return True
 
 
 def _as_int(value: Node) -> tuple[Node, int, int] | None:

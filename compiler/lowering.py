@@ -8,10 +8,23 @@ from dataclasses import dataclass, field
 
 from ctlc.compiler import graph, scheduling
 from ctlc.compiler.arrays import flat_index, is_short
-from ctlc.compiler.graph import REDUCTIONS, Axis, Buffer, Level, Node, Part, const, extent, intern, position, whole
+from ctlc.compiler.graph import (
+    REDUCTIONS,
+    Axis,
+    Buffer,
+    Level,
+    Node,
+    Part,
+    const,
+    extent,
+    intern,
+    position,
+    walk,
+    whole,
+)
 from ctlc.compiler.loops import Assign, Fill, For, Instruction, LoopTree, MatVec, OuterSum, Store, Strided
 from ctlc.compiler.naming import Names
-from ctlc.compiler.operations import add, apply, mul, sub
+from ctlc.compiler.operations import LOGIC, add, apply, mul, sub
 from ctlc.compiler.program import Block, Effect, Kernel, Loop, Sample, Statement
 from ctlc.compiler.scheduling import Task, copy
 
@@ -231,6 +244,9 @@ class _Lowering:
         known = scope.known.get(node) or self._top.known.get(node)
         if known is not None:
             return known
+        if node.op in LOGIC:  # tests are worked out where they are used, so a long chain of them would recurse
+            for part in walk(node.args, lambda each: each.op not in LOGIC or each in scope.known or not each.axes):
+                self._expression(part, scope)
         value = self._compute(node, scope, lambda arg: self._expression(arg, scope))
         self._depths[value] = 1 + max((self._depths.get(arg, 0) for arg in value.args), default=0)
         label = self._kernel.labels.get(node)

@@ -122,7 +122,8 @@ class _Writer:
                 ("steps",), lambda step: rewrite([root], lambda n, _: step if n is STEP else None)[root]
             )
         rest = (requirement.message, requirement.span.located, last_step)
-        return f"Condition({self._value('condition', holds)}, {', '.join(map(repr, rest))})"
+        results = {"value": holds} | {f"figure {n}": scalar(node) for n, node in enumerate(requirement.figures)}
+        return f"Condition({self.function(Function('condition', '', results))}, {', '.join(map(repr, rest))})"
 
     def solve_line(self, solve: Solve) -> str:
         options = ", ".join(

@@ -33,6 +33,7 @@ class Requirement:
     message: str
     span: Span
     at_horizon: bool = False
+    figures: tuple[Node, ...] = ()  # in params; if there are any, they fill the message's fields, as in str.format
 
 
 @dataclass(frozen=True)

@@ -77,6 +77,10 @@ class Sample:
 Statement = Block | Loop | Sample
 
 
+class _Result(Buffer):
+    """An output or a sum. It is not equal to an input of the same name and shape."""
+
+
 @dataclass
 class Kernel:
     """A kernel and its builder.
@@ -92,12 +96,16 @@ class Kernel:
     outputs: list[Buffer] = field(default_factory=list)
     sums: list[Buffer] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        if not (self.name.isascii() and self.name.isidentifier()):
+            raise ValueError(f"a kernel's name goes into those of functions and files, so it cannot be {self.name!r}")
+
     def output(self, name: str, shape: Shape = ()) -> Buffer:
-        self.outputs.append(Buffer(name, shape, Level.PATH))
+        self.outputs.append(_Result(name, shape, Level.PATH))
         return self.outputs[-1]
 
     def sum(self, name: str, shape: Shape = ()) -> Buffer:
-        self.sums.append(Buffer(name, shape, Level.SHARED))
+        self.sums.append(_Result(name, shape, Level.SHARED))
         return self.sums[-1]
 
     def do(self, *groups: Iterable[Effect]) -> None:

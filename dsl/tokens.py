@@ -56,8 +56,10 @@ _CLOSERS = {"(": ")", "[": "]"}
 
 # One character for another, so that columns stay as written.
 _PASTED = str.maketrans(
-    dict.fromkeys("\u2212\u2013", "-")
-    | dict.fromkeys("\u00d7\u00b7\u22c5", "*")
+    dict.fromkeys("\u2212\u2010\u2011\u2013\u2014", "-")
+    | dict.fromkeys("\u00d7\u00b7\u22c5\u2217", "*")
+    | dict.fromkeys("\u00f7\u2215", "/")
+    | dict.fromkeys("\u2018\u2019", "'")
     | dict.fromkeys("\u201c\u201d", '"')
     | dict.fromkeys("\u00a0\u200b\u202f\u205f\u3000\ufeff" + "".join(map(chr, range(0x2000, 0x200B))), " ")
 )

@@ -7,7 +7,7 @@ that jumps is tried just before and just after t, and a boundary that lies betwe
 from __future__ import annotations
 
 from ctlc.compiler.graph import Level, Node, walk
-from ctlc.compiler.indexing import rewrite
+from ctlc.compiler.indexing import rebuild
 from ctlc.compiler.operations import apply, div, mul, neg, real, sub, where
 from ctlc.compiler.problem import STEP
 
@@ -17,7 +17,7 @@ _SLACK = 5e-7  # relative to t: a few roundings in float32, so that both precisi
 class Clock:
     def __init__(self) -> None:
         self.continuous = False
-        self._settled: set[Node] = set()
+        self._sides_of: dict[Node, tuple[Node, Node] | None] = {}
 
     def apply(self, op: str, *args: Node) -> Node:
         """As `operations.apply`."""
@@ -45,18 +45,27 @@ class Clock:
         return self._settle(where(apply("le", self.ceil(value), below), below, value))
 
     def _settle(self, node: Node) -> Node:
-        self._settled.add(node)
+        self._sides_of[node] = node, node
         return node
 
     def _sides(self, args: tuple[Node, ...]) -> list[tuple[Node, ...]] | None:
         """The arguments just before and just after t, if they follow from t and params alone."""
         if not self.continuous or max(arg.level for arg in args) != Level.SHARED:
             return None
-        if any(node.op == "load" and node.data.level > Level.FIXED for node in walk(args)):
-            return None
-        sides = [self._at(args, mul(1 + slack, real(STEP))) for slack in (-_SLACK, _SLACK)]
-        return None if sides[0] == args else sides
+        for node in walk(args, self._sides_of.__contains__):
+            if node not in self._sides_of:
+                self._sides_of[node] = self._around(node)
+        sides = self._known_sides(args)
+        return None if sides is None or sides[0] == args else sides
 
-    def _at(self, args: tuple[Node, ...], step: Node) -> tuple[Node, ...]:
-        forms = rewrite(args, lambda old, _: step if old is real(STEP) else old if old in self._settled else None)
-        return tuple(forms[arg] for arg in args)
+    def _known_sides(self, args: tuple[Node, ...]) -> list[tuple[Node, ...]] | None:
+        pairs = [pair for arg in args if (pair := self._sides_of[arg])]
+        return [tuple(pair[side] for pair in pairs) for side in (0, 1)] if len(pairs) == len(args) else None
+
+    def _around(self, node: Node) -> tuple[Node, Node] | None:
+        if node is real(STEP):
+            return mul(1 - _SLACK, node), mul(1 + _SLACK, node)
+        sides = self._known_sides(node.args)
+        if sides is None or (node.op == "load" and node.data.level > Level.FIXED):
+            return None
+        return rebuild(node, sides[0]), rebuild(node, sides[1])

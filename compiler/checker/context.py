@@ -15,7 +15,7 @@ from ctlc.compiler.array_code import evaluate
 from ctlc.compiler.arrays import Array, Shape
 from ctlc.compiler.checker import shapes
 from ctlc.compiler.checker.clock import Clock
-from ctlc.compiler.checker.limits import MOST_WORK
+from ctlc.compiler.checker.limits import Budget
 from ctlc.compiler.graph import Axis, Buffer, Level, Node, buffers_read, const, ordered, walk
 from ctlc.compiler.problem import PARTICLE, STEP, Average, Distance, Draw, Param, Requirement
 from ctlc.dsl.errors import Span
@@ -59,11 +59,11 @@ class Context:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.owner = "spec"  # the statement being checked, after which hidden buffers are named
-        self.clock = Clock()
+        self.clock, self.budget = Clock(), Budget()
         self.files: list[Path] = []
         self.tables: dict[str, np.ndarray] = {}  # what each call of csv or npy gave
         self.reads_files = True  # if not, those calls find their tables already there
-        self.requirements: list[Requirement] = []
+        self.requirements: dict[Node, Requirement] = {}  # by what must hold
         self.labels: dict[Node, str] = {}
         self.origins: dict[Node, Span] = {}
         self.guards: dict[Node, Guard] = {}  # by the node that is NaN where the index is out of range
@@ -75,16 +75,10 @@ class Context:
         self.polynomials: dict[Array, list[Polynomial]] = {}  # within a vector
         self._params: list[Param] = []
         self._used: list[Node] = []
+        self._counted: set[Node] = set()
         self._data: dict[Buffer, np.ndarray] = {}
         self._remembered: dict[Hashable, Array] = {}
         self._hidden_names: Counter[str] = Counter()
-        self._work = 0
-
-    def spend(self, work: int, span: Span) -> None:
-        self._work += work
-        if self._work > MOST_WORK:
-            hint = f"the limit is {MOST_WORK:,} operations; work on whole arrays, and name repeated parts with let"
-            raise span.error("the spec is too large once its functions and loops are written out", hint)
 
     def hidden(self, kind: str, shape: Shape, level: Level) -> Buffer:
         """A buffer of the compiler's own. Its name survives edits to other statements."""
@@ -132,8 +126,10 @@ class Context:
         return list(dict.fromkeys(found))
 
     def add_param(self, param: Param) -> Array:
+        value = arrays.read(param.buffer)
+        self.budget.keep(value.size, param.span)
         self._params.append(param)
-        return arrays.read(param.buffer)
+        return value
 
     def once(self, key: Hashable, make: Callable[[], Array]) -> Array:
         if key not in self._remembered:
@@ -154,23 +150,18 @@ class Context:
             return arrays.broadcast(arrays.scalar(0), values.shape)
         return self.once((span, values.shape, values.tobytes()), lambda: self.data(values, span))
 
+    def is_known(self, array: Array) -> bool:
+        """Whether an array follows from consts, data and the variables of loops."""
+        is_fixed = all(node.level <= Level.FIXED for node in array.nodes)
+        return is_fixed and all(buffer in self._data for buffer in buffers_read(array.nodes))
+
     def constant(self, array: Array) -> np.ndarray | None:
         """The value of an array, if the compiler knows it."""
-        if not is_fixed(array):
+        if not (self.is_known(array) and is_closed(array)):
             return None
-        read = buffers_read(array.nodes)
-        if any(buffer not in self._data for buffer in read):
-            return None
-        return evaluate(array, {buffer: self._data[buffer] for buffer in read})
-
-    def as_written(self, array: Array) -> np.ndarray | None:
-        """The value of an array in params, when none is overridden. None if it needs more than arithmetic."""
-        values: dict[Buffer | str, np.ndarray] = {}
-        for param in self._params_behind(set(buffers_read(array.nodes))):
-            if param.function:
-                return None
-            values[param.buffer] = evaluate(param.value, values) if isinstance(param.value, Array) else param.value
-        return evaluate(array, values)
+        nodes = walk(array.nodes)
+        self.budget.evaluate(nodes)
+        return evaluate(array, {buffer: self._data[buffer] for buffer in _loaded(nodes)})
 
     def require(self, holds: Array, message: str, span: Span, hint: str = "change the value") -> None:
         """Demands that every element be 1: now if it is known, and before each run if params and time decide it."""
@@ -182,9 +173,12 @@ class Context:
             known = self.constant(arrays.scalar(node))
             if known is not None and not known:
                 raise span.error(message, hint)
-            if known is None and all(each.holds is not node for each in self.requirements):
-                self.requirements.append(Requirement(node, message, span))
-                self.use([node])
+            if known is None:
+                self.require_of_runs(Requirement(node, message, span))
+
+    def require_of_runs(self, requirement: Requirement) -> None:
+        self.requirements.setdefault(requirement.holds, requirement)
+        self.use([requirement.holds, *requirement.figures])
 
     def require_that(self, test: Callable[..., Node], values: Iterable[Array], message: str, span: Span) -> None:
         """Demands that an elementwise test of some arrays hold."""
@@ -199,9 +193,7 @@ class Context:
 
     def needed_params(self) -> list[Param]:
         """The declared params and the hidden ones in use, each after those that it reads."""
-        return self._params_behind(self.used_buffers() | {param.buffer for param in self._params if param.settable})
-
-    def _params_behind(self, needed: set[Buffer]) -> list[Param]:
+        needed = self.used_buffers() | {param.buffer for param in self._params if param.settable}
         kept = []
         for param in reversed(self._params):
             if param.buffer in needed:
@@ -210,7 +202,11 @@ class Context:
         return kept[::-1]
 
     def note_origin(self, array: Array, span: Span) -> None:
-        for node in walk(array.nodes, self.origins.__contains__):
+        """Notes where the nodes of an array were made, and counts those that are new against the budget."""
+        fresh = [node for node in walk(array.nodes, self._counted.__contains__) if node not in self._counted]
+        self._counted.update(fresh)
+        self.budget.add(fresh, span)
+        for node in fresh:
             if node.args and (node.op != "load" or any(arg.args for arg in node.args)):
                 self.origins.setdefault(node, span)
 

@@ -14,8 +14,8 @@ from ctlc.compiler.checker.expressions import Evaluator
 from ctlc.compiler.checker.timing import is_on_grid, nearest_step
 from ctlc.compiler.checker.usage import OF_OUTCOME, OF_STEP, Use, scalar_for, value_for
 from ctlc.compiler.graph import Axis, load, position
-from ctlc.compiler.operations import add, apply, div
-from ctlc.compiler.problem import DT, Problem, TimedCost
+from ctlc.compiler.operations import add, apply, div, mul, real, where
+from ctlc.compiler.problem import DT, Problem, Requirement, TimedCost
 from ctlc.dsl import syntax
 from ctlc.dsl.errors import Span
 
@@ -51,12 +51,9 @@ def _timed(problem: Problem, evaluator: Evaluator, line: syntax.Cost, use: Use) 
         raise span.error(message, "flatten the times and the values with reshape(..., -1)")
     exact = arrays.flatten([times]).map(lambda time: div(time, load(DT)) if problem.continuous else time)
     steps = exact.map(nearest_step)
-    within = steps.map(lambda step: shapes.as_number(apply("and", apply("le", 0, step), apply("le", step, last))))
-    on_grid = exact.map(lambda step: shapes.as_number(is_on_grid(step)))
-    grid = "a multiple of the time step, horizon / steps" if problem.continuous else "a whole number"
-    for holds, rule in ((within, "lie between 0 and the horizon"), (on_grid, f"lie on the time grid: {grid}")):
-        _name_failing_time(problem, context, times, holds, rule, span)
-        context.require(holds, f"every time must {rule}", span)
+    within = steps.map(lambda step: apply("and", apply("le", 0, step), apply("le", step, last)))
+    _require_of_times(problem, context, times, within, "lie between 0 and the horizon", span)
+    _require_of_times(problem, context, times, exact.map(is_on_grid), "lie on the time grid", span)
     values = value_for(evaluator, line.value, use, step=steps.at(position(Axis("time", steps.size))))
     if arrays.common_shape(values.shape, steps.shape) != steps.shape:
         counted = "is one time" if steps.size == 1 else f"are {steps.size} times"
@@ -65,23 +62,16 @@ def _timed(problem: Problem, evaluator: Evaluator, line: syntax.Cost, use: Use) 
     return TimedCost(steps, arrays.broadcast(values, steps.shape), line.span)
 
 
-def _name_failing_time(problem: Problem, context: Context, times: Array, holds: Array, rule: str, span: Span) -> None:
-    """Tests the spec's own params now, while the time at fault can be named. A run tests those that it is given."""
+def _require_of_times(problem: Problem, context: Context, times: Array, tests: Array, rule: str, span: Span) -> None:
+    """The grid is a run-time value, so it is the run that names the first time at fault."""
     assert problem.steps
-    assert problem.dt
-    step = arrays.scalar(problem.dt)
-    parts = (times, step, arrays.scalar(problem.steps), holds)
-    written, dt, count, passed = (context.as_written(arrays.substitute(each, {DT: step})) for each in parts)
-    if (
-        written is None
-        or dt is None
-        or count is None
-        or passed is None
-        or passed.all()
-        or not 0 < dt * count < math.inf
-    ):
-        return
-    first = int(passed.argmin())
-    where = f" (element {first})" if written.shape else ""
-    hint = f"the horizon is {dt * count:g}, in {count:g} steps of {dt:g}"
-    raise span.error(f"the time {written.flat[first]:.10g}{where} must {rule}", hint)
+    numbers = arrays.build(tests.shape, real)
+    first = arrays.reduce("least", arrays.elementwise(lambda test, n: where(test, math.inf, n), tests, numbers)).node
+    chosen = arrays.elementwise(lambda n, time: where(apply("eq", n, first), time, 0), numbers, times)
+    element = " (element {1:.0f})" if times.shape else ""
+    grid = "the horizon is {2:g}, in {3:.0f} steps of {4:g}"
+    figures = (arrays.reduce("sum", chosen).node, first, mul(load(DT), problem.steps), problem.steps, load(DT))
+    holds = shapes.as_number(apply("eq", first, math.inf))
+    context.require_of_runs(
+        Requirement(holds, f"the time {{0:.10g}}{element} must {rule}; {grid}", span, figures=figures)
+    )

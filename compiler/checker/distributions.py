@@ -15,7 +15,7 @@ from ctlc.compiler.checker.arguments import Arguments
 from ctlc.compiler.checker.context import Source
 from ctlc.compiler.checker.shapes import describe
 from ctlc.compiler.graph import Node
-from ctlc.compiler.operations import add, apply, div, is_finite, mul, neg, real, sub, total, where
+from ctlc.compiler.operations import add, apply, div, is_finite, mul, neg, sub, total, where
 from ctlc.dsl import syntax
 from ctlc.dsl.errors import suggestion
 
@@ -161,15 +161,23 @@ def _probabilities(call: Arguments, count: int) -> Array:
     return chances
 
 
+def _running_totals(vector: Array) -> Array:
+    """A long vector's are found by doubling, so that the work does not grow with the square of its length."""
+    size, shift = vector.size, 1
+    if arrays.is_short(size):
+        return arrays.build((size,), lambda k: total(vector.at(n) for n in range(k.data + 1)))
+    while shift < size:
+        earlier = [arrays.broadcast(arrays.scalar(0), (shift,)), shapes.rows(vector, 0, size - shift)]
+        vector, shift = elementwise(add, vector, arrays.concatenate(earlier)), 2 * shift
+    return vector
+
+
 def _outcomes(count: int, chances: Array | None, uniforms: Array) -> Array:
     """For each uniform draw, the number of an outcome as a real."""
     if chances is None:
         return uniforms.map(lambda u: apply("min", apply("floor", mul(count, u)), count - 1))
 
-    def up_to(k: Node) -> Node:
-        return arrays.fold("sum", count, lambda n: where(apply("le", real(n), real(k)), chances.at(n), 0), [k])
-
-    thresholds = arrays.build((count - 1,), up_to)
+    thresholds = _running_totals(chances)
 
     def passed(*index: Node) -> Node:
         u = uniforms.at(*index)

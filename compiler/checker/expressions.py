@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from ctlc.compiler import arrays, indexing
-from ctlc.compiler.arrays import Array
+from ctlc.compiler.arrays import Array, Shape
 from ctlc.compiler.checker import distributions, functions, limits, linear_algebra, shapes
 from ctlc.compiler.checker.arguments import Arguments
 from ctlc.compiler.checker.context import Context, is_closed, is_fixed
@@ -53,7 +53,7 @@ class Evaluator:
         self.misuses: dict[str, tuple[str, str]] = {}  # the message and hint for a name that is not a value
         self.linearity: Linearity | None = None  # set within `dx` lines
         self._tests: set[Array] = set()
-        self._loops: list[Axis] = []
+        self._loops: dict[Axis, syntax.Expression] = {}  # the long loops around, with the element of each
         self._depth = self._calls = 0
 
     def value(self, expression: syntax.Expression, scope: Scope) -> Array:
@@ -68,7 +68,7 @@ class Evaluator:
         finally:
             self._depth -= 1
         if isinstance(expression, syntax.Name | syntax.Number):
-            self.context.spend(1, expression.span)
+            self.context.budget.write_out(1, expression.span)
             return result
         return self._checked(result, expression.span)
 
@@ -126,7 +126,7 @@ class Evaluator:
     def _checked(self, result: Array, span: Span, operands: Sequence[tuple[Array, Span]] = ()) -> Array:
         copies = math.prod(int(axis.size) for axis in self._loops if any(axis in node.axes for node in result.nodes))
         shapes.check_size(result.shape, span, copies)
-        self.context.spend(len(result.cells), span)
+        self.context.budget.write_out(len(result.cells), span)
         self.context.note_origin(result, span)
         if self.linearity:
             self.linearity.check(result, span, operands)
@@ -190,6 +190,7 @@ class Evaluator:
                 self._factor(operand, scope) if symbol == syntax.ADJACENT else self.value(operand, scope),
             )
             if symbol in ("and", "or"):
+                self._require_one_shape(chain, left, (), right.shape)
                 result = self._test(shapes.combine(span, functools.partial(_connect, symbol), left, right))
             elif symbol == "@":
                 result = linear_algebra.matmul(left, right, span)
@@ -227,7 +228,20 @@ class Evaluator:
         if (outcome := self._decided(test)) is not None:
             return self.value(conditional.chosen if outcome else conditional.otherwise, scope)
         branches = self.value(conditional.chosen, scope), self.value(conditional.otherwise, scope)
+        self._require_one_shape(conditional, test, *(branch.shape for branch in branches))
         return shapes.combine(conditional.span, lambda number, a, b: where(as_test(number), a, b), test, *branches)
+
+    def _require_one_shape(self, choice: syntax.Expression, test: Array, first: Shape, second: Shape) -> None:
+        """Where a loop's variable decides a test, each turn has the shape of its own branch, as in Python.
+
+        A long loop has one shape for all turns. That is the same only for its whole element, which is broadcast.
+        """
+        by_turn = not test.shape and not is_closed(test) and self.context.is_known(test)
+        if first == second or not by_turn or choice in self._loops.values():
+            return
+        message = f"in a loop of more than {limits.LONGEST_UNROLLED_LOOP}, both outcomes of this test need one shape"
+        hint = f"one has {describe(max(first, second, key=len))}; fill the other with zeros(...) or ones(...)"
+        raise _NeedsUnrolling(choice.span.describe(message, hint))
 
     def _call(self, call: syntax.Call, scope: Scope) -> Array:
         self.check_callable(call, scope)
@@ -289,7 +303,7 @@ class Evaluator:
 
         if not arrays.is_short(count):
             axis = Axis(f"c{len(self._loops)}", count)
-            self._loops.append(axis)
+            self._loops[axis] = loop.element
             try:
                 body = element(position(axis))
                 shape = (count, *body.shape)
@@ -299,8 +313,12 @@ class Evaluator:
                 if count > limits.LONGEST_UNROLLED_LOOP:
                     raise
             finally:
-                self._loops.pop()
-        return self._stack([(element(whole(n)), loop.element.span) for n in range(count)], loop.span)
+                del self._loops[axis]
+        turns = [element(whole(n)) for n in range(count)]
+        if _is_choice(loop.element):
+            shape = shapes.common(loop.element.span, *(turn.shape for turn in turns))
+            turns = [arrays.broadcast(turn, shape) for turn in turns]
+        return self._stack([(turn, loop.element.span) for turn in turns], loop.span)
 
     def _iterated(self, values: syntax.Expression, scope: Scope) -> tuple[int, Callable[[Node], Array]]:
         """How many values a loop takes, and the value at an index."""
@@ -317,6 +335,11 @@ class Evaluator:
 def check_local_name(name: syntax.Name) -> None:
     if name.text in ("dt", "inf"):
         raise name.span.error(f"{name.text} is reserved", "choose another name")
+
+
+def _is_choice(expression: syntax.Expression) -> bool:
+    is_logic = isinstance(expression, syntax.Chain) and expression.operators[0].symbol in ("and", "or")
+    return is_logic or isinstance(expression, syntax.Conditional)
 
 
 def _connect(op: str, a: Node, b: Node) -> Node:

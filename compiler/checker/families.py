@@ -54,7 +54,7 @@ def _length(call: Arguments, name: str, shape: arrays.Shape, hint: str) -> Array
 def polynomial(call: Arguments) -> Array:
     x = _variables(call)
     degree = _degree(call, "degree", x.size)
-    call.context.spend(monomial_count(x.size, degree), call.span)
+    call.context.budget.write_out(monomial_count(x.size, degree), call.span)
     features = monomials(x, degree)
     call.context.polynomials[features] = [(0, x, degree)]
     return features
@@ -66,7 +66,7 @@ def fourier(call: Arguments) -> Array:
     table = exponents(x.size, _degree(call, "order", x.size))
     count = int((2 ** np.count_nonzero(table, axis=1)).sum())
     check_count(count, call.span)
-    call.context.spend(count, call.span)
+    call.context.budget.write_out(count, call.span)
     period = _length(call, "period", x.shape, "give one period, or one for each entry of x")
     angles = [mul(div(2 * math.pi, period.at(n)), x.at(n)) for n in range(x.size)]
     features = []

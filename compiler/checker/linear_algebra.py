@@ -18,6 +18,7 @@ from ctlc.compiler.problem import Param
 from ctlc.dsl.errors import Span
 
 _ROUNDING = 1e-9  # relative
+_FASTER_THAN_PRODUCTS = 10  # since a factorisation has fewer terms, and numpy blocks them
 
 
 def matmul(a: Array, b: Array, span: Span) -> Array:
@@ -95,6 +96,7 @@ def _of_params(
     """A function of a matrix that is computed once: now if that is possible, or else before each run."""
 
     def make() -> Array:
+        context.budget.compute(int(matrix.shape[0]) ** 3 // _FASTER_THAN_PRODUCTS, span)
         known = context.constant(matrix)
         if known is not None:
             # Where numpy gives up, the run decides: it also takes a semi-definite matrix.
@@ -114,7 +116,7 @@ def _check_unrolled(context: Context, size: int, span: Span, what: str) -> None:
     if size > LONGEST_UNROLLED:
         message = f"{what} has size {size}, and changes along a path or a loop"
         raise span.error(message, f"above size {LONGEST_UNROLLED}, the matrix must follow from params alone")
-    context.spend(size**3, span)
+    context.budget.write_out(size**3, span)
 
 
 def _from_rows(rows: list[list[Node]]) -> Array:

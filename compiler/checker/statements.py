@@ -86,7 +86,7 @@ def build_problem(statements: Statements, top: Span, context: Context, consts: M
         raise explored[0].span.error("there is nothing to explore", "declare what is to be learned: `unknown A ~ DIST`")
     problem.solves = [_solve(evaluator, line) for line in _all(statements, syntax.Solve)]
     problem.consts = list(definitions.of_kind("const"))
-    problem.params, problem.requirements = context.needed_params(), context.requirements
+    problem.params, problem.requirements = context.needed_params(), list(context.requirements.values())
     if dt is None:  # there is no time grid to test these on
         problem.requirements = [each for each in problem.requirements if DT not in buffers_read([each.holds])]
     unknowns.check_hidden(problem, [line.value.span for line in explored])

@@ -52,6 +52,9 @@ def subscript(context: Context, array: Array, given: Sequence[Subscript], span: 
     lengths = tuple(len(each) for each in ranges.values())
     shape = (*lengths[:start], *picked_shape, *lengths[start:])
     shapes.check_size(shape, span)
+    # Along a short dimension, an index that is not a number is a choice among all the entries.
+    choices = [sizes[n] for n in picks if arrays.is_short(sizes[n]) and not proven[n]]
+    context.budget.write_out((math.prod(choices) - 1) * math.prod(int(n) for n in shape if arrays.is_short(n)), span)
     values = {n: arrays.broadcast(pick.value, picked_shape) for n, pick in picks.items()}
 
     def element(*index: Node) -> Node:

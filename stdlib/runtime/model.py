@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 
 from . import numpy_ops
-from .errors import Place, SpecError, located
+from .errors import Place, SolveError, SpecError, located
+from .memory import ADVICE, require_room
 
 Values = dict[str, np.ndarray]
 Generated = Callable[[Any, Mapping[str, Any], Mapping[str, Any]], dict[str, Any]]  # (xp, buffers, integers)
 
+_CHECK_PARAMS = "check the params that this line uses"
+_ARRAYS_OF_A_CONDITION = 12
 _ZERO_PIVOT = 1e-14  # relative to the diagonal; what it drops from the other entries is at most its root
 
 
@@ -38,8 +41,11 @@ def host_draws(draws: Iterable[tuple[str, tuple[int, ...], str]], count: int, ge
 
 
 def evaluate(function: Generated, values: Mapping[str, Any], sizes: Mapping[str, Any] | None = None) -> Values:
-    with np.errstate(all="ignore"):
-        return function(numpy_ops, values, sizes or {})
+    try:
+        with np.errstate(all="ignore"):
+            return function(numpy_ops, values, sizes or {})
+    except MemoryError as error:
+        raise SolveError(f"there is not enough memory for this run ({error}); {ADVICE}") from None
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,7 @@ class ParamRule:
 
 @dataclass(frozen=True)
 class Condition:
-    holds: Generated
+    holds: Generated  # gives "value", then any figures for the fields of the message
     message: str
     place: Place
     last_step: int | None = None  # for one that depends on time: 0 to test up to the horizon, -1 to stop before it
@@ -124,17 +130,13 @@ def _fitted(rule: ParamRule, value: np.ndarray) -> np.ndarray:
 
 
 def _require(condition: Condition, values: Values) -> None:
-    when = ""
-    if condition.last_step is None:
-        if evaluate(condition.holds, values)["value"].all():
-            return
-    else:
-        steps = int(values.get("step count", 0)) + 1 + condition.last_step
-        holds = evaluate(condition.holds, values, {"steps": steps})["value"]
-        if holds.all():
-            return
-        when = f" at t = {holds.argmin() * values['time step']:g}"
-    raise SpecError(located(condition.place, condition.message + when, "check the params that this line uses"))
+    steps = 1 if condition.last_step is None else int(values.get("step count", 0)) + 1 + condition.last_step
+    require_room(_ARRAYS_OF_A_CONDITION * steps)
+    holds, *figures = evaluate(condition.holds, values, {"steps": steps}).values()
+    if not holds.all():
+        message = condition.message.format(*map(float, figures)) if figures else condition.message
+        when = "" if condition.last_step is None else f" at t = {holds.argmin() * values['time step']:g}"
+        raise SpecError(located(condition.place, message + when, _CHECK_PARAMS))
 
 
 def _linear_algebra(rule: ParamRule, matrix: np.ndarray) -> np.ndarray:
@@ -145,7 +147,7 @@ def _linear_algebra(rule: ParamRule, matrix: np.ndarray) -> np.ndarray:
             return result
     except np.linalg.LinAlgError:
         pass
-    raise SpecError(located(rule.place, rule.failure, "check the params that this line uses"))
+    raise SpecError(located(rule.place, rule.failure, _CHECK_PARAMS))
 
 
 def _cholesky(matrix: np.ndarray) -> np.ndarray:
