@@ -14,7 +14,6 @@ from ctlc.compiler.checker.functions import BUILTINS
 from ctlc.compiler.graph import buffers_read
 
 STILL = "state x = 0\nnext x = x\nhorizon 1\n"
-TABLE = [[95.5, 1234.25], [100, -0.125]]
 
 
 def value_at(array, **states):
@@ -90,52 +89,42 @@ def test_a_spec_is_utf8(tmp_path):
         ctlc.compile(spec)
 
 
-def read(folder, text, column=None):
-    (folder / "t.csv").write_bytes(text.encode())
-    call = f'csv("t.csv", "{column}")' if column else 'csv("t.csv")'
-    (folder / "spec.ctl").write_text(f"param table = {call}\n{STILL}")
-    return ctlc.compile(folder / "spec.ctl").params["table"].tolist()
-
-
 @pytest.mark.parametrize(
-    "text",
+    "saved",
     [
-        "strike,price\n95.5,1234.25\n100,-0.125",
-        '\ufeff"strike", "price"\r\n"95.5", 1234.25\r\n\r\n100,\u22120.125\r\n,\r\n',
-        "strike;price\n95,5;1234,25\n100;-0,125\n",
-        "strike\tprice\n95.5\t1234.25\n100\t-0.125\n",
-        "Quotes of 3 May,\n\nstrike,price,\n95.5,1234.25,\n100,-0.125,\n",
-        "# strike price\n9.55e+01 1.23425e+03\n1.0e+02 -1.25e-01\n",
+        "\ufeffparam a\t=\t-2 * 3 / 4\r\n\r\n",
+        "param a = -2 * 3 / 4  # no final newline",
+        "param\u00a0a\u202f=\u200b \u22122 \u00d7 3 \u00f7 4\r",
+        "\n  param a = \u20132 \u00b7\r\n\t3 / 4 \t\n\n",
     ],
 )
-def test_tables_as_people_save_them(tmp_path, text):
-    assert read(tmp_path, text) == TABLE
-    assert read(tmp_path, text, "strike") == [95.5, 100]
+def test_a_spec_as_people_save_it(tmp_path, saved):
+    (tmp_path / "saved.ctl").write_bytes(
+        (saved[:1] + STILL + saved[1:] if saved[0] == "\ufeff" else STILL + saved).encode()
+    )
+    assert ctlc.compile(tmp_path / "saved.ctl").params["a"] == -1.5
 
 
-def test_headings_may_be_absent_or_numbers_and_other_columns_text(tmp_path):
-    assert read(tmp_path, "95.5,1234.25\n100,-0.125") == TABLE
-    assert read(tmp_path, "strike,0.25\n95.5,1234.25\n100,-0.125") == TABLE
-    assert read(tmp_path, "day,price,note\n2024-05-03 10:00,1,\n2024-05-04 10:00,2,late; unsure", "price") == [1, 2]
+@pytest.mark.parametrize("n", [3, 11])
+def test_each_turn_of_a_loop_has_the_shape_of_its_own_branch(n):
+    params = ctlc.compile(
+        source=f"""{STILL}
+        param v = [2, 3]
+        param sums = [sum(v if i > 0 else 1) for i in range({n})]
+        param tests = [sum(i == 0 or v > 0) for i in range({n})]
+        param rows = [v if i > 0 else 1 for i in range({n})]"""
+    ).params
+    assert params["sums"].tolist() == [1] + [5] * (n - 1)
+    assert params["tests"].tolist() == [1] + [2] * (n - 1)
+    assert params["rows"].tolist() == [[1, 1]] + [[2, 3]] * (n - 1)
 
 
-@pytest.mark.parametrize(
-    ("text", "column", "message"),
-    [
-        ("1,NA\n3,4", None, "line 1 of t.csv has 'NA'"),
-        ("1,2O.5\n3,4", None, "line 1 of t.csv has '2O.5'"),
-        ("price\npending\n3", None, "line 2 of t.csv has 'pending'"),
-        ("a,b\n1,\n3,4", "b", "line 2 of t.csv has nothing"),
-        ("a,b\n1,234.5,6", "b", "line 2 of t.csv has 3 values"),
-        ("a;b\n1,234;5\n2,500;6", None, "'1,234' in place of a number"),
-        ("a,a\n1,2", "a", "more than one column a"),
-        ("Price\n1", "Prise", "did you mean Price"),
-        ("a,b\n", None, "holds no numbers"),
-    ],
-)
-def test_a_doubtful_table_is_refused(tmp_path, text, column, message):
-    with pytest.raises(ctlc.SpecError, match=message):
-        read(tmp_path, text, column)
+def test_a_time_that_a_call_puts_off_the_grid_is_named():
+    solver = ctlc.compile(source="param T = [0.5, 1]\nstate x = 0\ndx = dt\nhorizon 1\ncost at T = x")
+    with pytest.raises(ctlc.SpecError, match=r"time 0\.5 \(element 0\) must lie on the time grid.* 7 steps"):
+        solver.solve(params={"steps": 7})
+    with pytest.raises(ctlc.SpecError, match=r"time 1\.25 \(element 1\) must lie between"):
+        solver.solve(params={"T": [1, 1.25]})
 
 
 @pytest.mark.parametrize("array", [np.array(["a"]), np.array([1j]), np.array([np.nan]), np.array([{}])])
@@ -155,9 +144,3 @@ def test_the_examples_of_the_reference_are_sound(example):
 
 def test_the_reference_names_every_function_and_distribution():
     assert {*BUILTINS, *NAMES} <= set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", REFERENCE))))
-
-
-def test_a_heading_matches_in_any_letter_case(tmp_path):
-    (tmp_path / "quotes.csv").write_text("STRIKE,Price\n90,11.5\n100,4.25\n")
-    (tmp_path / "spec.ctl").write_text('param k = csv("quotes.csv", "strike")\nstate x = 0\nhorizon 1\nnext x = sum(k)')
-    assert ctlc.compile(tmp_path / "spec.ctl").params["k"].tolist() == [90, 100]

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import csv
 import math
 import os
-import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..csv_table import Table
 from ..errors import SpecError, located
 from ..run import Run
-from .posterior import Posterior, by_name, labels, stretches, unknown_values
+from .posterior import Posterior, by_name, labels, unknown_values
 
 _GRID_TOLERANCE = 0.02  # of a step: times are often saved with few digits
 
@@ -37,16 +37,15 @@ class Logs:
 
     @classmethod
     def of_file(cls, run: Run, file: str | os.PathLike[str]) -> Logs:
-        path = Path(file)
-        try:
-            with path.open(encoding="utf-8-sig", newline="") as text:
-                reader = csv.reader(text, skipinitialspace=True)
-                rows = [(reader.line_num, cells) for cells in reader if any(map(str.strip, cells))]
-        except (OSError, ValueError, csv.Error) as error:
-            raise SpecError(f"cannot read the log {path}: {getattr(error, 'strerror', None) or error}") from None
-        if len(rows) < 2:
-            raise SpecError(f"{path.name} holds no episodes; it needs a line of headings, then a line a time")
-        return _Table(run, path.name, rows[0][1]).read(rows[1:])
+        """A CSV log has a line for each episode and time, in any order. An episode's last line needs no actions."""
+        table = Table(Path(file), "the log", "episode")
+        episode, *columns = table.columns(*_headings(run))
+        values, state_count = table.numbers(columns), len(labels(run.facts["states"]))
+        table.require_numbers(values[:, :1], columns[:1])
+        rows = _rows_by_episode_and_step(run, table, episode, values[:, 0])
+        values[rows[:, -1], 1 + state_count :] = 0
+        table.require_numbers(values, columns)
+        return cls(values[rows, 1 : 1 + state_count], values[rows[:, :-1], 1 + state_count :])
 
     def add_to(self, run: Run, posterior: Posterior) -> None:
         gram, cross = 0.0, 0.0
@@ -99,66 +98,34 @@ def _checked(run: Run, kind: str, given: Any, rows: int) -> np.ndarray:
     return values
 
 
-class _Table:
-    """A CSV log: a line for each episode and time, in any order. An episode's last line needs no actions."""
+def _headings(run: Run) -> Iterator[list[str]]:
+    """The ways to head each column of a log. An entry x[0] may also be headed x0 or x_0."""
+    declared = [*run.facts["states"], *run.facts["controls"]]
+    yield ["episode"]
+    yield ["t"] if any(name == "time" for name, _, _ in declared) else ["time", "t"]
+    for name, shape, _ in declared:
+        for index in np.ndindex(*shape):
+            joined = "_".join(map(str, index))
+            others = [f"{name}{joined}", f"{name}_{joined}"] if shape else []
+            yield [f"{name}{list(index) or ''}", *others, *[name] * (math.prod(shape) == 1)]
 
-    def __init__(self, run: Run, name: str, headings: list[str]) -> None:
-        self._run, self._name, self._headings = run, name, [heading.strip() for heading in headings]
-        self._episode, self._time = self._column("episode"), self._column("time", "t")
-        self._states, self._actions = (self._columns(run.facts[kind]) for kind in ("states", "controls"))
 
-    def _columns(self, declared: Any) -> list[int]:
-        """An entry x[0] may also be headed x0 or x_0."""
-        found = []
-        for name, shape, _ in stretches(declared):
-            for index in np.ndindex(*shape):
-                joined = "_".join(map(str, index))
-                others = [f"{name}{joined}", f"{name}_{joined}"] if shape else []
-                found.append(self._column(f"{name}{list(index) or ''}", *others, *[name] * (math.prod(shape) == 1)))
-        return found
-
-    def _column(self, *spellings: str) -> int:
-        for spelling in spellings:
-            places = [
-                n for n, each in enumerate(self._headings) if re.sub(r"\s", "", each) == spelling.replace(" ", "")
-            ]
-            if len(places) > 1:
-                raise SpecError(f"{self._name}, line 1: there is more than one column {spelling}")
-            if places:
-                return places[0]
-        known = ", ".join(self._headings[:20])
-        raise SpecError(f"{self._name}, line 1: there is no column {spellings[0]}; between commas it has {known:.200}")
-
-    def _number(self, line: int, cells: list[str], column: int) -> float:
-        cell = cells[column].strip() if column < len(cells) else ""
-        try:
-            if math.isfinite(number := float(cell)):
-                return number
-        except ValueError:
-            pass
-        found = repr(cell[:40]) if cell else "nothing"
-        raise SpecError(f"{self._name}, line {line}: the column {self._headings[column]} has {found} for a number")
-
-    def read(self, rows: list[tuple[int, list[str]]]) -> Logs:
-        steps, dt, episodes = self._run.steps, self._run.dt, dict[str, dict[int, tuple[int, list[str]]]]()
-        for line, cells in rows:
-            place, time = f"{self._name}, line {line}", self._number(line, cells, self._time)
-            if any(map(str.strip, cells[len(self._headings) :])):
-                raise SpecError(f"{place}: there are {len(cells)} values, but {len(self._headings)} headings")
-            if not (episode := "".join(cells[self._episode : self._episode + 1]).strip()):
-                raise SpecError(f"{place}: the column episode is empty")
-            step = round(min(max(time / dt, -1), steps + 1))
-            if not (0 <= step <= steps and abs(time / dt - step) <= _GRID_TOLERANCE):
-                raise SpecError(f"{place}: the time {time:g} is not one of 0, {dt:g}, ..., {steps * dt:g}")
-            if (first := episodes.setdefault(episode, {}).setdefault(step, (line, cells))[0]) != line:
-                raise SpecError(f"{place}: episode {episode} already has the time {time:g}, on line {first}")
-        states, actions = [], []
-        for episode, lines in episodes.items():
-            if (gap := next((step for step in range(steps + 1) if step not in lines), None)) is not None:
-                near = lines[gap - 1 if gap else min(lines)][0]
-                raise SpecError(
-                    f"{self._name}, line {near}: episode {episode} has a gap: no line for time {gap * dt:g}"
-                )
-            states.append([[self._number(*lines[k], n) for n in self._states] for k in range(steps + 1)])
-            actions.append([[self._number(*lines[k], n) for n in self._actions] for k in range(steps)])
-        return Logs(np.array(states), np.array(actions))
+def _rows_by_episode_and_step(run: Run, table: Table, column: int, times: np.ndarray) -> np.ndarray:
+    steps, dt, lines, episodes = run.steps, run.dt, list[int](), dict[str, dict[int, int]]()
+    grid = f"0, {dt:g}, ..., {steps * dt:g}"
+    for row, ((line, cells), time) in enumerate(zip(table.rows(), times.tolist(), strict=True)):
+        lines.append(line)
+        episode, step = cells[column], round(min(max(time / dt, -1), steps + 1))
+        if not episode:
+            raise table.error(line, "the column episode is empty", "give every line the label of its episode")
+        if not (0 <= step <= steps and abs(time / dt - step) <= _GRID_TOLERANCE):
+            hint = "each episode starts at 0, and moves by the spec's time step"
+            raise table.error(line, f"the time {time:g} is not one of {grid}", hint)
+        if (first := episodes.setdefault(episode, {}).setdefault(step, row)) != row:
+            message = f"episode {episode} already has the time {time:g}, on line {lines[first]}"
+            raise table.error(line, message, "give each episode a label of its own")
+    for episode, rows in episodes.items():
+        if (gap := next((step for step in range(steps + 1) if step not in rows), None)) is not None:
+            message = f"episode {episode} has a gap: no line for time {gap * dt:g}"
+            raise table.error(lines[rows[gap - 1 if gap else min(rows)]], message, f"each needs the times {grid}")
+    return np.array([[rows[step] for step in range(steps + 1)] for rows in episodes.values()])

@@ -1,0 +1,209 @@
+"""CSV files as people save them. The standard library finds the separator and reads the rows, one at a time."""
+
+from __future__ import annotations
+
+import array
+import contextlib
+import csv
+import difflib
+import io
+import itertools
+import math
+import re
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .errors import SpecError
+
+Row = tuple[int, list[str]]  # its line, and its cells up to the last that is not empty
+
+_FIRST_ROWS = 100  # the headings are among these
+_SEPARATORS = "\t;|,"  # a comma comes last, since it may also stand in numbers
+# How many of the last lines are shown to the sniffer, which wants them alike, and what it may answer.
+_SAMPLES = ((8, _SEPARATORS), (2, _SEPARATORS), (1, _SEPARATORS + " "))
+_SAMPLE_WIDTH = 2000
+_WORD = re.compile(r"\W*[^\W\d]|\d+\s*[^\W\d]+$")  # strike, (strike) or 3M, but not 1O.5 or 5%
+_GAPS = ("na", "n/a", "#n/a", "null", "none", "missing")
+_THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}(,\d{3})+")
+
+
+class Table:
+    """A file's headings, which may be none, and the rows under them. Every complaint is a SpecError with a hint.
+
+    `heading` is one that the file should have. It marks their row, whatever stands above.
+    """
+
+    def __init__(self, path: Path, what: str, heading: str | None = None) -> None:
+        self._path = path
+        try:
+            self._content = path.read_bytes()
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise SpecError(f"cannot read {what} {path}: {reason}\nhint: give the path of a CSV file") from None
+        self._separator = self._sniffed()
+        first = list(itertools.islice(self._all_rows(), _FIRST_ROWS))
+        place = self._heading_row([cells for _, cells in first], heading)
+        if place + 1 == len(first):
+            raise SpecError(f"{path.name} holds no numbers\nhint: write one row a line, with commas between values")
+        self._skipped, self.headings = place + 1, self._uncommented(first[place][1]) if place >= 0 else []
+        if heading is None and len(self.headings) == 1 and self._are_several_numbers(first[place + 1][1]):
+            self.headings = []  # it is a title
+        self._top = first[place if self.headings else place + 1][0]
+        self.width = len(self.headings or first[place + 1][1])
+
+    def error(self, line: int, message: str, hint: str) -> SpecError:
+        return SpecError(f"{self._path.name}, line {line}: {message}\nhint: {hint}")
+
+    def columns(self, *wanted: Sequence[str]) -> list[int]:
+        """For each list of spellings, the column under the first that heads one.
+
+        Spaces do not count. Nor does letter case, among the columns that nothing matches exactly.
+        """
+        found: dict[int, int] = {}
+        for form in (_unspaced, _folded):
+            places, taken = defaultdict(list), set(found.values())
+            for column, heading in enumerate(self.headings):
+                places[form(heading)] += [] if column in taken else [column]
+            for n, spellings in enumerate(wanted):
+                spelling = next((each for each in spellings if places[form(each)]), None)
+                if n not in found and spelling is not None:
+                    found[n], *others = places.pop(form(spelling))
+                    if others:
+                        message = f"there is more than one column {spelling}"
+                        raise self.error(self._top, message, "give each column a heading of its own")
+        for name in (spellings[0] for n, spellings in enumerate(wanted) if n not in found):
+            hint = "the file has no headings; add a line above the numbers that names each column"
+            if self.headings:
+                near = difflib.get_close_matches(name, self.headings, n=1, cutoff=0.7)
+                hint = f"did you mean {near[0]}?" if near else f"the headings are {', '.join(self.headings):.300}"
+            raise self.error(self._top, f"there is no column {name}", hint)
+        return [found[n] for n in range(len(wanted))]
+
+    def rows(self) -> Iterator[Row]:
+        for line, cells in itertools.islice(self._all_rows(), self._skipped, None):
+            if len(cells) > self.width:
+                hint = "give every row the same number of values"
+                if self._separator == ",":
+                    hint += (
+                        "; a comma within a number must be a decimal point here, and a title needs headings under it"
+                    )
+                raise self.error(line, f"there are {len(cells)} values, but line {self._top} has {self.width}", hint)
+            yield line, cells + [""] * (self.width - len(cells))
+
+    def numbers(self, columns: Sequence[int], most: float = math.inf) -> np.ndarray:
+        """A matrix of some columns, with NaN for whatever is no finite number. It is cut off past `most` entries."""
+        values, has_points, has_decimal_commas, with_commas = array.array("d"), False, False, array.array("q")
+        for _, cells in self.rows():
+            for cell in (cells[n] for n in columns):
+                has_points = has_points or "." in cell
+                if "," in cell:
+                    has_decimal_commas = has_decimal_commas or not _THOUSANDS.fullmatch(cell)
+                    with_commas.append(len(values))
+                values.append(_number(cell, math.nan))
+            if len(values) > most:
+                break
+        found = np.frombuffer(values)
+        if has_points or not has_decimal_commas:  # the commas may be marks between thousands
+            found[np.frombuffer(with_commas, np.int64)] = math.nan
+        found[np.isinf(found)] = math.nan
+        return found.reshape(-1, len(columns))
+
+    def require_numbers(self, values: np.ndarray, columns: Sequence[int]) -> None:
+        """Refuses the first NaN in a result of `numbers`."""
+        if not (missing := np.isnan(values)).any():
+            return
+        row, place = divmod(int(missing.argmax()), len(columns))
+        (line, cells), column = next(itertools.islice(self.rows(), row, None)), columns[place]
+        cell, hint = cells[column], "fill it in with a finite number, or leave the column out"
+        if any(map(str.isdigit, cell)):
+            hint = "write numbers as -1234.5, with one kind of decimal mark, no unit and no mark between thousands"
+        name = (
+            f"the column {self.headings[column]}" if any(self.headings[column : column + 1]) else f"column {column + 1}"
+        )
+        raise self.error(line, f"{name} has {repr(cell[:40]) if cell else 'nothing'} in place of a number", hint)
+
+    @contextlib.contextmanager
+    def _lines(self) -> Iterator[Iterable[str]]:
+        try:
+            yield io.TextIOWrapper(io.BytesIO(self._content), "utf-8-sig", newline="")
+        except UnicodeDecodeError:
+            raise SpecError(f"{self._path.name} is not UTF-8 text\nhint: save it as CSV UTF-8") from None
+        except csv.Error as error:
+            raise SpecError(f"{self._path.name} is not CSV: {error}\nhint: look for a quote left open") from None
+
+    def _sniffed(self) -> str:
+        """The separator, from the end of the file, where no title can be. A single column has none."""
+        with self._lines() as lines:
+            last = [line.strip(" \r\n")[:_SAMPLE_WIDTH] for line in deque(filter(str.strip, lines), _SAMPLES[0][0])]
+        for count, separators in _SAMPLES:
+            sniffer = csv.Sniffer()
+            sniffer.preferred = list(separators)
+            with contextlib.suppress(csv.Error):
+                return sniffer.sniff("\n".join(last[-count:]), separators).delimiter
+        return ","
+
+    def _all_rows(self) -> Iterator[Row]:
+        with self._lines() as lines:
+            # The last line is a row of its own, unless a quote that is never closed has swallowed all before it.
+            reader = csv.reader(itertools.chain(lines, ["\0"]), delimiter=self._separator, skipinitialspace=True)
+            end = 0
+            for row in reader:
+                line, end = end + 1, reader.line_num
+                if row == ["\0"]:
+                    continue
+                if row and row[-1].endswith("\0") and end > line:
+                    raise self.error(line, "a quote is never closed", "close it, or remove it")
+                cells = list(map(str.strip, row))
+                while cells and not cells[-1]:
+                    cells.pop()
+                if cells:
+                    yield line, cells
+
+    def _uncommented(self, cells: list[str]) -> list[str]:
+        """Headings without the # that numpy.savetxt puts before them."""
+        return cells[1:] if self._separator == " " and cells[0] == "#" else [cells[0].removeprefix("# "), *cells[1:]]
+
+    def _are_several_numbers(self, cells: list[str]) -> bool:
+        """Whether a row cannot be one number such as 1,5 or 1 234.5."""
+        return len(cells) > 1 and (self._separator not in ", " or "".join(cells).count(".") > 1)
+
+    def _heading_row(self, rows: list[list[str]], heading: str | None) -> int:
+        """Which row names the columns, or -1. Any above it are a title.
+
+        A row of numbers with a gap or a typing error in it must not pass for one, or it would be dropped unseen.
+        """
+        named = [
+            n for n, cells in enumerate(rows) if heading and _folded(heading) in map(_folded, self._uncommented(cells))
+        ]
+        if named:
+            return max(named, key=lambda n: len(rows[n]))
+        found, is_full = -1, False
+        for n, cells in enumerate(rows):
+            texts = [cell for cell in cells if _number(cell, None) is None]
+            is_short = len(cells) < len(rows[-1])
+            if not texts or (is_full and (is_short or texts != cells or len(cells) == 1)):
+                break
+            if any(_WORD.match(cell) and cell.lower() not in _GAPS for cell in texts):
+                found, is_full = n, not is_short
+            elif not is_short:
+                break
+        return found
+
+
+def _number(cell: str, otherwise: Any) -> Any:
+    try:
+        return float(cell.replace("\u2212", "-").replace(",", "."))
+    except ValueError:
+        return otherwise
+
+
+def _unspaced(heading: str) -> str:
+    return "".join(heading.split())
+
+
+def _folded(heading: str) -> str:
+    return _unspaced(heading).casefold()
