@@ -1,13 +1,12 @@
 """Every mistake gets its file, line, excerpt, caret and hint. In these specs « and » mark where the caret belongs."""
 
-import contextlib
 import random
 import re
 
 import pytest
+from campaign_mutated_specs import is_accepted, mutant
 
 import ctlc
-from ctlc.compiler.checker import check_source
 
 SCALAR = "param damping = 0.1\nstate x = 1\nnoise W\nhorizon 1\n"
 VECTOR = "param A = eye(3)\nstate x[3] = 1\nnoise W[3]\nhorizon 1\n"
@@ -94,6 +93,7 @@ MISTAKES = [
     (VECTOR, "dx = [x[«i + 1»] for i in range(3)] dt", "index 3"),
     (VECTOR, "dx = dW\ncost running = «x^2»", "must be a scalar.*sum"),
     (WHOLE, "param a = [[1, 2], «[3]»]", "unlike the first"),
+    (VECTOR, "dx = sum(sum(«x if i else 1») for i in range(300)) dt", "both outcomes.*one shape"),
     (WHOLE, "param n = 2\ncontrol u[«n»]", "const rather than param"),
     (WHOLE, "control u[«5 / 2»]", "whole number"),
     (WHOLE, "control «u»[10^9]", "too large"),
@@ -156,14 +156,5 @@ def test_a_mistake_is_located_and_explained(tmp_path, rest, lines, pattern):
 
 
 def test_a_mutated_spec_raises_nothing_but_spec_errors():
-    specs = [re.findall(r"\w+|\S|\n", unmarked(rest + lines)) for rest, lines, _ in MISTAKES]
-    words, choose = sorted({word for spec in specs for word in spec}), random.Random(0)
-    accepted = 0
-    for _ in range(1500):
-        spec = list(choose.choice(specs))
-        place = len(spec) - 1 - choose.randrange(8)
-        spec[place : place + choose.randrange(3)] = choose.sample(words, choose.randrange(2))
-        with contextlib.suppress(ctlc.SpecError):
-            check_source(" ".join(spec))
-            accepted += 1
-    assert accepted
+    choose = random.Random(0)
+    assert 50 < sum(is_accepted(mutant(choose)) for _ in range(600)) < 550
