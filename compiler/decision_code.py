@@ -9,8 +9,8 @@ import math
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
-from ctlc.compiler.graph import Buffer, Level, Node
-from ctlc.compiler.loops import Assign, Fill, For, Instruction, LoopTree, Store
+from ctlc.compiler.graph import Buffer, Level, Node, whole
+from ctlc.compiler.loops import Assign, Fill, For, Instruction, LoopTree, MatVec, Store, Strided
 from ctlc.compiler.lowering import lower
 from ctlc.compiler.operations import FUNCTIONS, SYMBOLS
 from ctlc.compiler.program import Kernel
@@ -20,6 +20,7 @@ _RENAMED = {"min": "minimum", "max": "maximum", "pow": "power", "abs": "absolute
 _RUNNING = {"add": "plus", "max": "greater", "min": "lesser"}  # forms whose terms may be taken in any order
 _PRIMITIVES = {"finite", "get", "index", "put", "real", "where", *_RUNNING.values(), *_RENAMED.values(), *FUNCTIONS}
 _ARGUMENTS = ("states", "actions", "numbers", "places", "work", "step")
+_LOCALS = ("row", "column", "dot")
 
 
 def decisions_source(kernels: Sequence[Kernel], root: str) -> str:
@@ -31,7 +32,7 @@ def decisions_source(kernels: Sequence[Kernel], root: str) -> str:
     ]
     entries = []
     for kernel in kernels:
-        tree, name = lower(kernel, {"inf", "nan", "range", *_ARGUMENTS, *_PRIMITIVES}, False, 1), kernel.name
+        tree, name = lower(kernel, {"inf", "nan", "range", *_ARGUMENTS, *_LOCALS, *_PRIMITIVES}, True, 1), kernel.name
         parts += [tensor_source(kernel, differentiable=True), _Printer(tree).source(root)]
         private = [buffer.shape for buffer in tree.private]
         entries.append(f"    {name!r}: Decision({name}_kernel, {name}_loops, {private}, {kernel.signature()!r}),\n")
@@ -87,8 +88,33 @@ class _Printer:
                     limits = f"{self._text(count)} - 1, -1, -1" if backwards else self._text(count)
                     yield f"for {self._name(counter.data)} in range({limits}):"
                     yield _indented(list(self._instructions(inner)) or ["pass"])
+                case MatVec():
+                    yield from self._product(each)
                 case Fill():
                     yield "if step >= 0:\n    return False  # random numbers are left to the back end's kernel"
+
+    def _product(self, product: MatVec) -> Iterator[str]:
+        """The inner loop runs along the matrix's memory."""
+
+        def place(block: Strided, *counters: str) -> tuple[str, str]:
+            array, start = self._place(block.buffer, block.start)
+            moves = (
+                f"{counter} * {self._text(stride)}" for counter, stride in zip(counters, block.strides, strict=True)
+            )
+            return array, " + ".join([start, *moves])
+
+        rows, columns = (
+            f"for row in range({self._text(product.rows)}):",
+            f"for column in range({self._text(product.columns)}):",
+        )
+        entries = place(product.matrix, "row", "column"), place(product.vector, "column")
+        term, result = " * ".join(self._call("get", *each) for each in entries), place(product.result, "row")
+        if product.matrix.strides[0] is whole(1):
+            added = self._call("put", *result, f"{self._call('get', *result)} + {term}")
+            yield from (rows, f"    {self._call('put', *result, '0.0')}", columns, f"    {rows}", f"        {added}")
+        else:
+            summed = f"        dot = {self._call('plus', 'dot', term)}"
+            yield from (rows, "    dot = 0.0", f"    {columns}", summed, f"    {self._call('put', *result, 'dot')}")
 
     def _text(self, node: Node) -> str:
         op, args = node.op, node.args

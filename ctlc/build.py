@@ -15,7 +15,7 @@ from ctlc.dsl.errors import suggestion
 from ctlc.stdlib.algorithms import ALGORITHMS, objection
 from ctlc.stdlib.decision import decisions
 from ctlc.stdlib.runtime.errors import SpecError
-from ctlc.stdlib.runtime.model import unknown
+from ctlc.stdlib.runtime.model import Model, unknown
 from ctlc.stdlib.runtime.solver import checked_options
 
 
@@ -47,15 +47,21 @@ def generate_algorithm(problem: Problem, name: str, target: Target, root: str) -
     )
 
 
+def model_of(problem: Problem) -> Model:
+    """The params, conditions and solve lines, with nothing stored. It has no default algorithm."""
+    scope: dict[str, Any] = {}
+    exec(model_source(problem, "", "ctlc"), scope)
+    return scope["MODEL"]
+
+
 def verify(problem: Problem) -> None:
     """Raises the SpecError that solving with the spec's own params and options would, and compiles no kernel."""
     for solve in problem.solves:
         if solve.algorithm not in ALGORITHMS:
             hint = suggestion(solve.algorithm, ALGORITHMS, f"this version has {', '.join(ALGORITHMS)}")
             raise solve.span.error(f"there is no algorithm called {solve.algorithm}", hint)
-    scope: dict[str, Any] = {}
-    exec(generate_model(problem, "ctlc"), scope)
-    model = scope["MODEL"]
+    _default_algorithm(problem)
+    model = model_of(problem)
     values = model.resolve(model_data(problem), {})
     for line in model.solves:
         _require_suited(problem, line.algorithm)

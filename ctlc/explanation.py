@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 import sympy
 
+from ctlc.build import model_of
 from ctlc.compiler import graph
 from ctlc.compiler.checker import check_stored
 from ctlc.compiler.equations import Equations, layout, notation, terms
@@ -15,7 +15,7 @@ from ctlc.compiler.equations.statement import Policies
 from ctlc.compiler.equations.verification import Verdict, verify
 from ctlc.compiler.graph import Buffer, Level, Node
 from ctlc.compiler.indexing import rewrite
-from ctlc.compiler.model_code import model_data, model_source
+from ctlc.compiler.model_code import model_data
 from ctlc.compiler.problem import PARTICLE, Problem
 from ctlc.stdlib.algorithms import objection
 from ctlc.stdlib.finite.policies import NEURON, Network, project, smooth_flag
@@ -31,7 +31,7 @@ class Explanation:
 
     def __init__(self, problem: Problem, params: Values | None = None, algorithm: str | None = None) -> None:
         self.name = problem.name
-        self._params = _param_values(problem, params or {})
+        self._params = model_of(problem).resolve(model_data(problem), params or {})
         self._equations = Equations(problem, _policies(problem, algorithm))
         self.passages = self._param_passages(problem) + self._equations.passages
         entries = [entry for formula in self._equations.formulas for entry in formula.entries]
@@ -88,12 +88,6 @@ def of_result(result: Result) -> Explanation:
 
 def _rounded(value: float) -> sympy.Expr:
     return terms.number(float(f"{value:.7g}"))
-
-
-def _param_values(problem: Problem, overrides: Values) -> Values:
-    scope: dict[str, Any] = {}
-    exec(model_source(problem, "", "ctlc"), scope)
-    return scope["MODEL"].resolve(model_data(problem), overrides)
 
 
 def _policies(problem: Problem, algorithm: str | None) -> Policies:

@@ -13,20 +13,22 @@ from typing import Any
 import numpy as np
 
 from ctlc.arguments import param_arrays
+from ctlc.build import model_of
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.array_code import evaluate as evaluate_array
 from ctlc.compiler.arrays import Array, read, scalar
 from ctlc.compiler.checker import check_file, check_stored
 from ctlc.compiler.graph import Buffer, Level
-from ctlc.compiler.model_code import algorithm_source, model_data, model_source
+from ctlc.compiler.model_code import algorithm_source, model_data
 from ctlc.compiler.operations import add, mul, where
 from ctlc.compiler.problem import DT, STEP, Control, Domain, Draw, Problem
 from ctlc.compiler.program import Function, Plan
 from ctlc.stdlib.finite.law import dated_cost
 from ctlc.stdlib.finite.policies import project, split, state_vector
 from ctlc.stdlib.finite.stopping import ALIVE, Stopping
+from ctlc.stdlib.runtime.device import sized
 from ctlc.stdlib.runtime.errors import SolveError, SpecError
-from ctlc.stdlib.runtime.model import Values, evaluate
+from ctlc.stdlib.runtime.model import Values, evaluate, host_draws
 from ctlc.stdlib.runtime.result import Result
 from ctlc.stdlib.runtime.solver import Solver
 from ctlc.stdlib.runtime.spec import Spec
@@ -61,12 +63,11 @@ class World:
         nodes = [node for function in functions for array in function.results.values() for node in array.nodes]
         _require_one_agent(problem, graph.buffers_read(nodes))
         self.timed = problem.steps is not None or STEP in graph.walk(nodes)  # whether an agent needs the time
-        scope: dict[str, Any] = {}
-        exec(model_source(problem, "", "ctlc"), scope)
-        resolve = functools.partial(scope["MODEL"].resolve, model_data(problem))
+        resolve = functools.partial(model_of(problem).resolve, model_data(problem))
         earlier = _overrides(resolve, source.params) if isinstance(source, Result) else {}
         self._overrides = earlier | param_arrays(params)
         self._values = resolve(self._overrides)
+        scope: dict[str, Any] = {}
         exec(algorithm_source("an agent", Plan([], functions, {}), "ctlc"), scope)
         self._generated = scope["ALGORITHM"].functions
         self.dt = float(self._values[DT.name])
@@ -202,5 +203,4 @@ def _overrides(resolve: Callable[[Values], Values], params: Values) -> Values:
 
 
 def _drawn(draws: list[Draw], paths: int, random: np.random.Generator) -> Values:
-    laws: dict[str, Any] = {"normal": random.standard_normal, "uniform": random.random}
-    return {draw.buffer.name: laws[draw.law]((*draw.buffer.shape, paths)) for draw in draws}
+    return host_draws([(draw.buffer.name, sized(draw.buffer.shape, {}), draw.law) for draw in draws], paths, random)

@@ -7,6 +7,7 @@ import math
 import pickle
 import runpy
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -33,8 +34,9 @@ dv = training dt
 cost terminal = v
 """
 EARLIER = ("langevin", "riccati", "endless_riccati", "policy_iteration", "relaxed", "pege")
+RING = SOFT.replace("control u", "control u[2]").replace("u dt", "sum(u) dt").replace("u^2", "(u @ u - 1)^2")
 OTHERS = {
-    "two modes": (SOFT.replace("u^2", "(u^2 - 1)^2"), "relaxed", {"iterations": 1, "paths": 256, "eval_paths": 256}),
+    "cloud": (RING, "relaxed", {"iterations": 1, "paths": 256, "eval_paths": 256}),
     "convex learner": (UNKNOWN.replace("u^2", "u^2 + u^4"), "greedy", {"episodes": 3, "replicas": 1}),
     "extrapolated": (ENDLESS.replace(" step 0.1", ""), "policy_iteration", {"iterations": 2, "paths": 256}),
 }
@@ -92,10 +94,42 @@ def test_an_exploring_policy_has_its_own_draws_at_each_step(tmp_path):
     assert [each(t, [1.0]).item() for each in (policy, exported) for t in (0, 0.25, 0.5)] == pytest.approx(2 * expected)
 
 
+def test_a_policy_that_draws_random_numbers_exports_them(tmp_path):
+    """A cloud of coupled actions may be annealed. Only the back end's kernel can do that for one state."""
+    plain = policy_of("cloud")
+    steps = [replace(step, effort=replace(step.effort, moves=1, rounds=1, particles=8)) for step in plain._steps]
+    policy = type(plain)(plain._engine, steps)
+    assert by_numpy_file(policy, tmp_path)(0.5, [0.3]) == pytest.approx(policy(0.5, [0.3]), rel=1e-6)
+    assert policy._decide(2, np.array([0.3])) is None
+
+
 def test_a_policy_pickles_after_it_has_answered():
     for name in ("relaxed", "pege", "extrapolated"):
         action = policy_of(name)(0.5, [0.7])
         assert pickle.loads(pickle.dumps(policy_of(name)))(0.5, [0.7]) == action
+
+
+def test_every_kind_of_operation_works_on_one_state(tmp_path, monkeypatch):
+    source = """
+        param A[11, 12] = [[sin(i + 3 * j) for j in range(12)] for i in range(11)]
+        state x[12] = 0
+        control a[11] in ball(2)
+        control b[12] in simplex
+        control c[9]
+        policy a = A @ x
+        policy b = tanh(A @ x) @ A + concat(x[1:], x[:1])
+        let y = x[0]
+        let odd = [y % 0.3, y // 0.3, abs(y)^x[1], 1 if not (y > 0 and x[1] < 0 or y == 5) else min(x)]
+        let rest = [x[floor(clip(4 * y, -12, 11))], interp(y, [0, 1], [1, 3]), logsumexp(x), log1p(y^2) + sqrt(y^2)]
+        policy c = concat(odd, rest, [sinh(y) + cosh(y) + tan(y) + atan(y) + cos(y) + sign(y) * t])
+        horizon 3
+        next x = x
+        cost running = sum(a) + b[0] + sum(c)"""
+    policy, states = solver_of(source).solve().policy, np.random.default_rng(1).standard_normal((40, 12))
+    expected = policy(2, states)
+    monkeypatch.setattr(type(policy), "actions", None)
+    assert np.array([policy(2, x) for x in states]) == pytest.approx(expected, rel=1e-10)
+    assert by_numpy_file(policy, tmp_path)(2, states) == pytest.approx(expected, rel=1e-10)
 
 
 def test_exp_and_tanh_of_one_state_hold_over_the_whole_range():
@@ -184,7 +218,7 @@ def test_the_torch_module_has_the_slope_of_any_policy(name):
     actions, states = policy.to_torch()(0.5, x), x.detach().numpy()
     assert actions.detach().numpy() == pytest.approx(policy(0.5, states), rel=1e-9)
     slopes = (policy(0.5, states + 1e-6) - policy(0.5, states - 1e-6)) / 2e-6
-    assert torch.autograd.grad(actions.sum(), x)[0].numpy() == pytest.approx(slopes, rel=1e-4)
+    assert torch.autograd.grad(actions.sum(), x)[0][:, 0].numpy() == pytest.approx(slopes.sum(axis=1), rel=1e-4)
 
 
 @pytest.mark.torch

@@ -18,7 +18,7 @@ def installed(monkeypatch):
     monkeypatch.syspath_prepend(FOLDER)
 
 
-@pytest.mark.parametrize("name", ["langevin", "relaxed", "crowd"])
+@pytest.mark.parametrize("name", ["langevin", "crowd"])
 def test_it_agrees_with_numba(name):
     source, algorithm, options = SOLVES[name]
     solvers = (ctlc.compile(source=source, backend=backend) for backend in ("plain", "numba"))

@@ -30,8 +30,8 @@ def sub_product(term: Tensor, a: Tensor, b: Tensor) -> Tensor:
 def philox(law: str, seed: int, sweep: int, stream: int, paths: np.ndarray, first: int, count: int) -> np.ndarray:
     """Numbers `first` to `first + count` of a stream, with a column for each path, as every back end draws them."""
     low, blocks = 0xFFFFFFFF, np.arange(first // 4, -(-(first + count) // 4))[:, None]
-    counter = np.broadcast_arrays(paths & low, blocks & low, stream & low, sweep & low)
-    c0, c1, c2, c3 = list[Tensor](word.astype(np.uint64) for word in counter)
+    counter: Tensor = np.array(np.broadcast_arrays(paths & low, blocks & low, stream & low, sweep & low), np.uint64)
+    c0, c1, c2, c3 = counter
     for n in range(10):
         k0, k1 = (seed + n * 0x9E3779B9) & low, ((seed >> 32) + n * 0xBB67AE85) & low
         p0, p1 = c0 * 0xD2511F53, c2 * 0xCD9E8D57

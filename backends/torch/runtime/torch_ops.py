@@ -1,14 +1,15 @@
-"""The operations of `numpy_ops` on tensors of one precision and device, and a few more for kernels."""
+"""The operations of `numpy_kernels` on tensors of one precision and device."""
 
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+
+from ....stdlib.runtime import numpy_kernels
 
 Tensor = Any
 
@@ -20,6 +21,7 @@ class Ops:
     sinh, cosh = torch.sinh, torch.cosh
     permute, concatenate, stack = torch.permute, torch.concatenate, torch.stack
     copy, add_product = torch.clone, torch.addcmul
+    shaped = staticmethod(numpy_kernels.shaped)
 
     def __init__(self, precision: str, device: torch.device) -> None:
         self.dtype, self.device = getattr(torch, precision), device
@@ -40,11 +42,6 @@ class Ops:
 
     def empty(self, shape: int | Sequence[int]) -> Tensor:
         return torch.empty(shape, dtype=self.dtype, device=self.device)
-
-    def shaped(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
-        """An input as fused kernels see it, which is by its elements alone. A placeholder may have too few."""
-        size = math.prod(shape)
-        return x if x.shape == shape or x.numel() < size else x.reshape(-1)[:size].view(shape)
 
     def arange(self, count: int) -> Tensor:
         return torch.arange(count, device=self.device)

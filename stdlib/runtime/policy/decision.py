@@ -41,6 +41,8 @@ class Decision:
             import numba
         except ImportError:
             return None
+        if numba.config.DISABLE_JIT:
+            return None
         from ..storage.machine_code import keep_machine_code
 
         options = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}

@@ -33,7 +33,7 @@ class _Cache(caching.NullCache):
         source, stamp = Path(function.__code__.co_filename), None
         with contextlib.suppress(OSError):
             stamp = hashlib.sha256(source.read_bytes()).hexdigest()
-        self._folders = [source.parent / "__pycache__"] if stamp else []
+        self._folders = [source.parent / "__pycache__"] if stamp and not numba.config.CACHE_DIR else []
         # The stored code imports its module by name.
         self._key = (sys.version, numba.__version__, stamp, function.__module__, function.__qualname__)
         self._function, self._source = function, source
