@@ -7,6 +7,7 @@ from typing import Any
 from ctlc.stdlib.learning import FEATURES, plan
 from ctlc.stdlib.learning import posterior_objection as objection
 from ctlc.stdlib.runtime.errors import SpecError
+from ctlc.stdlib.runtime.learning.evidence import add_logs, misfits
 from ctlc.stdlib.runtime.learning.fitting import fitted
 from ctlc.stdlib.runtime.learning.logs import Logs
 from ctlc.stdlib.runtime.learning.posterior import Posterior, believing
@@ -41,6 +42,6 @@ def solve(run: Run) -> Result:
         raise SpecError('fit needs logged episodes: give the options states and actions, or log = "episodes.csv"')
     posterior = Posterior(run, 1)
     run = believing(run, posterior.prior_mean)
-    logs.add_to(run, posterior)
+    warnings = misfits(run, logs, add_logs(run, logs, posterior), posterior)
     result = fitted(run, posterior)
-    return replace(result, warnings=logs.misfits(believing(run, posterior.mean()[0])) + result.warnings)
+    return replace(result, warnings=warnings + result.warnings)

@@ -12,6 +12,7 @@ from ctlc.compiler.target import Target
 from ctlc.stdlib.finite.rollout import finite_horizon_objection, rollout_facts
 from ctlc.stdlib.learning.convex import ConvexPlanner
 from ctlc.stdlib.learning.episodes import Planner, act_kernel, episodes_kernel, forward_kernel
+from ctlc.stdlib.learning.logged import logged_kernel
 from ctlc.stdlib.learning.minimise import descent_work, searches
 from ctlc.stdlib.learning.quadratic import QuadraticPlanner, is_quadratic
 from ctlc.stdlib.learning.regression import Regression, regression_objection
@@ -78,13 +79,12 @@ def plan(problem: Problem, target: Target) -> Plan:
         "sign": -1 if problem.maximise else 1,
     }
     if reason := planner_objection(problem):
-        return Plan(
-            [], regression.functions(), facts | {"planner": None, "no planner": _has_choice(problem) and reason}
-        )
+        facts |= {"planner": None, "no planner": _has_choice(problem) and reason}
+        return Plan([logged_kernel(regression)], regression.functions(), facts)
     system = System(problem)
     planner: Planner = QuadraticPlanner(system) if is_quadratic(problem) else ConvexPlanner(system)
     kernels = [*planner.kernels(), forward_kernel(system, planner), act_kernel(system, planner)]
-    kernels.append(episodes_kernel(system, planner, regression))
+    kernels += [episodes_kernel(system, planner, regression), logged_kernel(regression)]
     functions = [*regression.functions(), *planner.functions()]
     if planner.name == "quadratic":
         model = LinearQuadratic(replace(problem, reports={}))

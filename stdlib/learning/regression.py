@@ -95,6 +95,9 @@ class Regression:
         self._slopes = [{m[0]: c for m, c in row.items() if m} for row in expand(self._means, self.unknowns)]
         self.fixed = all(node.level <= Level.FIXED for row in self._loadings for node in row.values())
         self._whitening = self._whiten()
+        landed = [node for state in self.states for node in entries(read(after(state.buffer)))]
+        self.misses = [add(each, neg(mean)) for each, mean in zip(landed, self._means, strict=True)]  # of a logged step
+        self.whitened = vector(dot(row, self.misses) for row in self._whitening)
         count = size_of(self.unknowns)
         if self.fixed:
             terms = [(i, j, *_factored(node)) for i, row in enumerate(self._slopes) for j, node in row.items()]
@@ -136,12 +139,10 @@ class Regression:
 
     def functions(self) -> list[Function]:
         problem = self.problem
-        landed = [node for s in self.states for node in entries(read(_after(s.buffer)))]
-        misses = [add(after, neg(mean)) for after, mean in zip(landed, self._means, strict=True)]
         step = {
             "features": matrix(self.features),
-            "surprises": matrix(self.surprises(misses)),
-            "whitened": vector(dot(row, misses) for row in self._whitening),
+            "surprises": matrix(self.surprises(self.misses)),
+            "whitened": self.whitened,
         }
         settings = {"factors": vector(term[3] for term in self._terms)}
         settings["whitening"] = matrix(self._whitening if self.fixed else [[ONE]])
@@ -156,11 +157,12 @@ class Regression:
         return {
             "unknowns": [(each.buffer.name, each.buffer.shape, each.span.located) for each in self.problem.unknowns],
             "regressors": [term[:3] for term in self._terms],  # a row, an unknown and a feature
+            "fixed noise": self.fixed,
             "observed": [(each.buffer.name, each.buffer.shape, each.span.located) for each in self.states],
         }
 
 
-def _after(state: Buffer) -> Buffer:
+def after(state: Buffer) -> Buffer:
     return Buffer(f"{state.name} after", state.shape, Level.PATH)
 
 

@@ -19,6 +19,7 @@ from ..result import Result
 from ..run import Run
 from ..storage.archive import write_whole
 from . import schedules
+from .evidence import add_logs
 from .fitting import fitted
 from .greedy import planner_of
 from .logs import Logs
@@ -66,7 +67,7 @@ class Learner:
         logs = Logs.of_arrays(self._run, states, actions)
         self._round()
         with np.errstate(all="ignore"):
-            logs.add_to(self._run, self._posterior)
+            add_logs(self._run, logs, self._posterior)
         self.episodes += len(logs.states)
 
     @property

@@ -56,53 +56,77 @@ class Posterior:
         for name, _, part in stretches(self._declared):
             self._root[part, part] = square_root(found[f"{name} covariance"])
         rows, unknowns, features = np.array(run.facts["regressors"], int).reshape(-1, 3).T
-        self._weights = found["whitening"].T @ found["whitening"]
-        self._rows, self._features = rows, features
+        self._whitening, self._weights = found["whitening"], found["whitening"].T @ found["whitening"]
+        self._rows, self._features, self._unknowns, self._factors = rows, features, unknowns, found["factors"]
+        self._loading = self._factors[:, None] * self._root[unknowns]  # from u to the coefficient of each regressor
         self._pair_weights = self._weights[rows[:, None], rows]
         self._pairs = features[:, None] * (features.max(initial=0) + 1) + features  # places in a flat Gram matrix
-        self._placing = found["factors"][:, None] * (unknowns[:, None] == np.arange(size))
-        self._loading = self._placing @ self._root
+        # Most often each entry of u moves one regressor, and then the information is the Gram matrix, rearranged.
+        self._direct = len(rows) > 0 and np.count_nonzero(self._loading, axis=0).max() <= 1
+        if self._direct:
+            own = np.abs(self._loading).argmax(axis=0)
+            scale, both = self._loading[own, np.arange(size)], np.ix_(own, own)
+            self._pairs, self._pair_weights = self._pairs[both], self._pair_weights[both] * np.outer(scale, scale)
         self.information, self.score = np.zeros((replicas, size, size)), np.zeros((replicas, size))
 
     def add(self, gram: np.ndarray, cross: np.ndarray, reference: np.ndarray) -> None:
         """Takes each replica's sums of features times features, and times the surprises of the unknowns `reference`."""
-        pairs = gram.reshape(len(gram), -1).take(self._pairs, axis=1)
-        pairs *= self._pair_weights
-        information = self._loading.T @ (pairs @ self._loading)
-        offset = pairs @ (self._placing @ (reference - self.prior_mean))
-        score = ((cross @ self._weights)[:, self._features, self._rows] + offset) @ self._loading
-        if not (np.isfinite(information).all() and np.isfinite(score).all()):
+        information = gram.reshape(len(gram), -1).take(self._pairs, axis=1)
+        information *= self._pair_weights
+        if not self._direct:
+            information = self._loading.T @ (information @ self._loading)
+        surprises = cross + gram @ self._change(reference, cross.shape[1:])
+        score = (surprises @ self._weights)[:, self._features, self._rows] @ self._loading
+        if not math.isfinite(information.sum() + score.sum()):
             message = "the regressors of this unknown are too large, or undefined, in some episode"
             raise SolveError(located(self._declared[0][2], message, "check the drift at the states that occur"))
-        self.information, self.score = self.information + information, self.score + score
+        self.information += information
+        self.score += score
+
+    def explained(self, gram: np.ndarray, cross: np.ndarray) -> np.ndarray:
+        """How much of each row's whitened squares the posterior mean removes. The sums are from the prior mean."""
+        change = self._change(self.mean()[0], cross.shape)
+        return np.diag(self._whitening @ (2 * cross - gram @ change).T @ change @ self._whitening.T)
+
+    def _change(self, unknowns: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """How far some unknowns move the coefficient of each feature in each row from the prior mean's."""
+        change = self._factors * (unknowns - self.prior_mean)[self._unknowns]
+        return np.bincount(self._features * shape[1] + self._rows, change, math.prod(shape)).reshape(shape)
 
     def _precision(self) -> np.ndarray:
         """Of u. A nudge keeps it definite if data swamp the prior."""
         precision = self.information.copy()
-        diagonal = np.einsum("rii->ri", precision)
+        diagonal = precision.reshape(len(precision), -1)[:, :: len(self._root) + 1]
         diagonal += 1 + 1e-15 * len(self._root) * diagonal
         return precision
 
     def mean(self) -> np.ndarray:
-        return self.prior_mean + np.linalg.solve(self._precision(), self.score[..., None])[..., 0] @ self._root.T
+        return self._most_likely(self.score[..., None])
+
+    def _most_likely(self, score: np.ndarray) -> np.ndarray:
+        return self.prior_mean + np.linalg.solve(self._precision(), score)[..., 0] @ self._root.T
+
+    def _precision_root(self) -> np.ndarray:
+        """L, where L L' is the precision of u."""
+        precision = self._precision()
+        try:
+            return np.linalg.cholesky(precision)
+        except np.linalg.LinAlgError:  # rounding has outweighed the nudge
+            scale = np.sqrt(precision.diagonal(0, 1, 2))[..., None]
+            curvatures, axes = np.linalg.eigh(precision / scale / scale.mT)
+            return scale * axes * np.sqrt(curvatures.clip(1e-16))[:, None, :]
 
     def _factor(self) -> np.ndarray:
         """F, where F F' is the covariance of u."""
-        precision = self._precision()
-        scale = 1 / np.sqrt(np.diagonal(precision, axis1=1, axis2=2))[..., None]
-        scaled = precision * scale * scale.mT
-        try:
-            return scale * np.linalg.inv(np.linalg.cholesky(scaled)).mT
-        except np.linalg.LinAlgError:  # rounding has outweighed the nudge
-            curvatures, axes = np.linalg.eigh(scaled)
-            return scale * axes / np.sqrt(curvatures.clip(1e-16))[:, None, :]
+        return np.linalg.inv(self._precision_root()).mT
 
     def covariance(self) -> np.ndarray:
         factor = self._root @ self._factor()
         return factor @ factor.mT
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
-        return self.mean() + (self._root @ self._factor() @ rng.standard_normal((*self.score.shape, 1)))[..., 0]
+        noise = self._precision_root() @ rng.standard_normal((*self.score.shape, 1))
+        return self._most_likely(self.score[..., None] + noise)
 
     def unidentified(self, source: str) -> list[str]:
         """Warnings that name the entries about which even the best informed replica has learned nothing."""

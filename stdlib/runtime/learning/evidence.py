@@ -1,0 +1,64 @@
+"""What logged episodes say about the unknowns, and about the model."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..device import Paths
+from ..errors import SpecError, located
+from ..model import Values
+from ..run import Run
+from .logs import Logs
+from .posterior import Posterior, believing, by_name, labels
+
+_NUMBERS_AT_ONCE = 1 << 26  # well within a kernel's 32-bit indices
+_ROUNDING = 1e-12
+
+
+def add_logs(run: Run, logs: Logs, posterior: Posterior) -> Values:
+    """Returns the statistics. The run must believe the prior mean."""
+    found = _statistics(run, logs)
+    posterior.add(found["gram"][None], found["cross"][None], posterior.prior_mean)
+    return found
+
+
+def misfits(run: Run, logs: Logs, found: Values, posterior: Posterior) -> list[str]:
+    """Warnings about states whose steps are further from the posterior mean's system than its noise explains."""
+    if run.facts["fixed noise"]:
+        squares = found["squares"] - posterior.explained(found["gram"], found["cross"]) - _ROUNDING * found["squares"]
+    else:
+        squares = _statistics(believing(run, posterior.mean()[0]), logs)["squares"]
+    count = len(logs.states) * run.steps
+    return [
+        f"the logged steps of {label} stray {math.sqrt(square):.3g} times as far as its noise explains, so the "
+        "posterior is too narrow; check the noise, the drift and the time step"
+        for label, square in zip(labels(run.facts["observed"]), squares / count, strict=True)
+        if square > 1.5 + 6 * math.sqrt(2 / count)
+    ]
+
+
+def _statistics(run: Run, logs: Logs) -> Values:
+    most, totals = max(1, _NUMBERS_AT_ONCE // (logs.states[0].size + logs.actions[0].size)), dict[str, np.ndarray]()
+    for first in range(0, len(logs.states), most):
+        states, actions = logs.states[first : first + most], logs.actions[first : first + most]
+        inputs = {"logged states": states, "logged actions": actions, "episode number": np.arange(len(states))}
+        sizes = {"episodes": len(states), "steps": run.steps, "points": run.steps + 1}
+        found = run.launch("logged", "float64", Paths(len(states), 0, 0), run.upload(inputs, "float64"), sizes)
+        totals = {name: totals.get(name, 0) + run.device.to_numpy(each) for name, each in found.items()}
+    if not all(np.isfinite(each).all() for each in totals.values()):
+        _require_defined(run, logs)
+    return totals
+
+
+def _require_defined(run: Run, logs: Logs) -> None:
+    facts = run.facts
+    for step in range(run.steps):
+        buffers = by_name(facts["states"], logs.states[:, step].T) | by_name(facts["controls"], logs.actions[:, step].T)
+        buffers |= {f"{name} after": x for name, x in by_name(facts["states"], logs.states[:, step + 1].T).items()}
+        found = run.call("transition", buffers, {"step": step, "paths": len(logs.states)})
+        finite = np.isfinite(found["whitened"]).all(axis=0) & np.isfinite(found["features"]).all(axis=(0, 1))
+        if not finite.all():
+            message = f"the dynamics are undefined at t = {step * run.dt:g} of logged episode {finite.argmin()}"
+            raise SpecError(located(facts["observed"][0][2], message, "look for a log or root of a negative number"))
