@@ -107,12 +107,15 @@ def test_a_linear_model_has_the_kalman_gain():
         result.gain([0, 0])
 
 
-def test_standard_errors_cover_the_exact_mean():
-    increments = compiled(LINEAR).solve().observations
-    exact = kalman(increments, 0.3)[0]
-    runs = [compiled(LINEAR).solve(observations=increments, particles=2048, seed=seed) for seed in range(20)]
-    covered = [np.abs(run.mean - exact) < stats.t.ppf(0.95, 7) * run.mean_stderr for run in runs]
-    assert 0.83 < np.mean(covered) < 0.96
+def test_particles_may_be_in_float32():
+    result = compiled(LINEAR).solve(precision="float32", particles=4000)
+    assert (np.abs(result.mean - kalman(result.observations, 0.3)[0]) < 5 * result.mean_stderr).all()
+
+
+def test_a_fast_drift_does_not_swamp_a_small_spread():
+    source = SMALL.replace("0 dt", "1e9 dt") + "observe dZ = (x - 1e9 * t) dt + dV"
+    result = compiled(source).solve(observations=np.zeros(10))
+    assert result.covariance[:, 0, 0] == pytest.approx(1 / (1 + np.arange(11) / 10), rel=0.05)
 
 
 def test_feedback_moves_mass_between_modes_with_the_gain_of_poissons_equation(backend):

@@ -58,6 +58,21 @@ def test_pathwise_regret_averages_to_the_expected_one():
     assert result.pathwise_regret["quantiles"] == pytest.approx(np.quantile(paths, levels, axis=0))
 
 
+def test_a_regret_that_one_replica_makes_up_is_flagged():
+    source = """
+    param b = 1
+    unknown b ~ normal(1, 0.5)
+    state x = 1
+    control a
+    noise W
+    horizon 1 steps 10
+    dx = b * a dt + dW
+    cost running = x^2 + 1e-4 * a^2
+    """
+    assert "of the regret" in solver_of(source).solve("thompson", episodes=1, replicas=64).warnings[0]
+    assert not solver_of(source).solve("thompson", episodes=1, replicas=8).warnings
+
+
 def test_a_written_exploration_policy_is_what_runs():
     result = solver_of(TRAP + "explore a = [0, 2]").solve("pege", episodes=1, replicas=8)
     assert abs(result.regret.mean[0] - (4 + 5 - trap_cost([1, 1])[0])) < 4 * result.regret.stderr[0] < 0.2

@@ -159,6 +159,60 @@ def test_far_from_the_origin_and_in_odd_units():
     assert far.value.mean == pytest.approx(near.value.mean, rel=1e-8)
 
 
+MIXED = """
+    param X = [1, 1, 1]
+    param U = [1, 1]
+    state x[3] ~ normal(X, 0.3 * X)
+    control u[2]
+    noise W[3]
+    entropy 0.3
+    reference u ~ normal(0, U)
+    let y = x / X
+    let v = u / U
+    dx = X * [y[1] + v[1], y[2] - y[0] + 0.3, 0.4 * y[2] + v[0]] dt + X * (0.5 + 0.2 * (y + v[0])) * dW
+    cost running = (y[0] + y[1])^2 + y[2] + y[2]^2 + v @ v + 0.2 * v[0] * y[1]
+    report energy = y @ y
+"""
+
+
+@pytest.mark.parametrize("horizon", ["2 steps 30", "inf step 0.05", "inf"])
+def test_states_and_actions_whose_units_differ_by_1e12(horizon):
+    plain, odd = (
+        solve(f"{MIXED}horizon {horizon}", params=params) for params in ({}, {"X": [1e-6, 1, 1e6], "U": [1e6, 1e-6]})
+    )
+    assert odd.objective.mean == pytest.approx(plain.objective.mean, rel=1e-9)
+    assert odd.reports["energy"].mean == pytest.approx(plain.reports["energy"].mean, rel=1e-9)
+
+
+@pytest.mark.parametrize("noise", ["0.3", "(0.3 + 0.4 * x)"])
+def test_many_copies_of_a_problem_cost_as_many_times_one(noise):
+    """With 40 states the steps come in several blocks, and multiplicative noise needs an iterative solver."""
+    for horizon, pull in (("2 steps 50", "sin(3 * t)"), ("inf", "0.2")):
+        one, many = (
+            solve(f"""
+                state x[{d}] = 1
+                control u[{d}]
+                noise W[{d}]
+                entropy 0.2
+                discount rate 0.3
+                horizon {horizon}
+                dx = ({pull} * x + u) dt + {noise} * dW
+                cost running = sum((x - {pull})^2) + u @ u
+                report energy = x @ x""")
+            for d in (1, 40)
+        )
+        for name in ("value", "objective", "baseline", "step_bias"):
+            if expected := getattr(one, name):
+                assert getattr(many, name).mean == pytest.approx(40 * expected.mean, rel=1e-9), name
+        assert many.reports["energy"].mean == pytest.approx(40 * one.reports["energy"].mean, rel=1e-9)
+
+
+def test_a_free_action_reaches_the_goal_at_once():
+    r = solve(REGULATOR + "horizon 1 steps 10\ndx = u dt + dW\ncost running = x^2")
+    assert r.value.mean == pytest.approx(0.1 + 9 * 0.01)
+    assert r.policy(0, 1.0) == pytest.approx([-10]) and r.policy(0.9, 1.0) == pytest.approx([0])
+
+
 @pytest.mark.parametrize(
     ("lines", "message"),
     [

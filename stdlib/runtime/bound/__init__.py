@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..numerics.replicas import skewed_mean
 from ..result import Estimate
 from ..run import Run
 from .inner import Inner
@@ -42,8 +43,8 @@ def dual_bound(run: Run, policy: Policy, value: Estimate) -> Estimate | None:
         return None
     if savings is None:
         return None
-    stderr = savings.std(ddof=1) / math.sqrt(savings.size) if savings.size > 1 else 0.0
-    return Estimate(value.mean - run.facts["sign"] * float(savings.mean()), math.hypot(value.stderr, stderr))
+    saving = skewed_mean(savings) if savings.size > 1 else Estimate(float(savings[0]), 0.0)
+    return Estimate(value.mean - run.facts["sign"] * saving.mean, math.hypot(value.stderr, saving.stderr))
 
 
 def _savings(stages: Stages, policy: Policy, size: float) -> np.ndarray | None:

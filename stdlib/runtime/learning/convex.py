@@ -114,7 +114,8 @@ class ConvexPlanner:
         run, design, (centre, scale) = self._run, self._design, frame
         count, replicas = len(design.points), estimates.shape[1]
         paths, tables, middle = Paths(count * replicas, 0, 0), [], []
-        fixed = run.upload(design.shared | self._nodes | {"estimated unknowns": np.tile(estimates, count)}, "float64")
+        replica, evenly = np.arange(paths.count) % replicas, np.full(count, 1 / count)
+        fixed = run.upload(design.shared | self._nodes | {"estimated unknowns": estimates[:, replica]}, "float64")
         sizes = self._sizes | {"steps": run.steps, "nodes": len(self._nodes["node weights"]), "mirror": 1}
         ahead = design.value(np.zeros((count, replicas)), scale[-1])
         noise_cost, spread, actions = np.zeros(replicas), np.zeros(replicas), np.zeros((self._p, paths.count))
@@ -127,7 +128,7 @@ class ConvexPlanner:
                 spread = np.abs(np.nan_to_num(ahead["value linear"])).sum(axis=0)
             after = min(step + 1, run.steps - 1)
             ahead |= {"value centre": centre[after], "value scale": scale[after]}
-            inputs = states | {name: np.tile(each, count) for name, each in ahead.items()} | {"first action": actions}
+            inputs = states | {name: each.take(replica, -1) for name, each in ahead.items()} | {"first action": actions}
             flags = {
                 "step": step,
                 "last": int(last),
@@ -138,12 +139,12 @@ class ConvexPlanner:
             found = {name: run.device.to_numpy(each) for name, each in outputs.items()}
             actions = found["found action"]
             found = {name: each.reshape(*each.shape[:-1], count, replicas) for name, each in found.items()}
-            curvature = found["found curvature"].mean(axis=-2)
+            curvature = evenly @ found["found curvature"]
             slope = found["found gradient"] - np.einsum("ijr,jnr->inr", curvature, found["found action"])
             tables.append(design.slope(slope) | {"policy curvature": curvature})
             middle.append((found["found action"][:, 0], found["found gradient"][:, 0]))
             ahead = design.value(found["found value"], scale[step])
-            noise_cost += found["found noise cost"].mean(axis=0)
+            noise_cost += evenly @ found["found noise cost"]
         stacked = {name: np.array([each[name] for each in reversed(tables)]) for name in tables[0]}
         stacked |= {"policy centre": centre, "policy scale": scale}
         greedy, gradients = np.moveaxis(np.array(middle[::-1]), 1, 0)

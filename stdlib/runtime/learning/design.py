@@ -82,23 +82,23 @@ class Design:
         """From values (points, replicas), the value's coefficients, and a convex Hessian in the states' own units."""
         values = values - values[0]
         found, split = self._value @ values, 1 + self._size + len(self._pairs[0])
-        rising, falling = self._parts(found[1 + self._size : split])
-        overall = self._parts(self._square @ values)
+        rising, falling = self._parts(np.array([found[1 + self._size : split], self._square @ values]))
         return {
             "value linear": found[1 : 1 + self._size],
-            "value rising": rising,
-            "value falling": falling,
+            "value rising": rising[0],
+            "value falling": falling[0],
             "value bumps": found[split:],
-            "value curvature": 2 * (overall[0] - overall[1]) / scale / scale[:, None],
+            "value curvature": 2 * (rising[1] - falling[1]) / scale / scale[:, None],
         }
 
-    def _parts(self, upper: np.ndarray) -> list[np.ndarray]:
-        """The convex and the concave part of a quadratic form, from the coefficients of its monomials."""
-        form = np.zeros((upper.shape[-1], self._size, self._size))
-        form[:, self._pairs[0], self._pairs[1]] = np.where(np.abs(upper) < 1e300, upper, 0).T / 2
+    def _parts(self, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The convex and the concave parts of quadratic forms, from coefficients (forms, monomials, replicas)."""
+        form = np.zeros((len(upper), upper.shape[-1], self._size, self._size))
+        form[..., self._pairs[0], self._pairs[1]] = np.where(np.abs(upper) < 1e300, upper, 0).mT / 2
         curvatures, axes = np.linalg.eigh(form + form.mT)
-        parts = (curvatures.clip(min=0), curvatures.clip(max=0))
-        return [np.moveaxis(axes * part[:, None, :] @ axes.mT, 0, -1) for part in parts]
+        parts = np.array([np.maximum(curvatures, 0), np.minimum(curvatures, 0)])
+        rising, falling = (axes * parts[..., None, :] @ axes.mT).transpose(0, 1, 3, 4, 2)
+        return rising, falling
 
 
 def _fitting(polynomial: np.ndarray, bumps: np.ndarray, size: int) -> np.ndarray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -11,22 +12,26 @@ import numpy as np
 from ..device import Paths
 from ..errors import SolveError, located
 from ..finite.rollouts import FIRST_FREE_SWEEP
-from ..result import Estimate, Result
+from ..numerics.replicas import skewed_mean, skewness
+from ..result import Result
 from ..run import Run
 from . import schedules
 from .greedy import assess, greedy_result, planner_of
 from .plans import Plans
 from .posterior import Posterior, unknown_values
 
-_EPISODES, _REPLICAS, _LAG = 1024, 32, 1 / 32
+_EPISODES, _LAG = 1024, 1 / 32
+_FEWEST_REPLICAS, _MOST_REPLICAS = 32, 2048
+_BUDGET, _MOST_COSTS = 1.5e9, 1 << 18  # of the default replicas: arithmetic operations, and episodes in all
 _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 _JUDGES = 128  # paths a replica that price a policy whose cost is not exact
 _BUSY_PATHS, _MOST_REPEATS, _MOST_EPISODES_AT_ONCE = 256, 12, 1 << 17
 
 
 def solve(run: Run) -> Result:
-    episodes, replicas = run.options.get("episodes", _EPISODES), run.options.get("replicas", _REPLICAS)
-    world, posterior = _World(run), Posterior(run, replicas)
+    episodes = run.options.get("episodes", _EPISODES)
+    replicas = run.options.get("replicas") or _default_replicas(run, episodes)
+    world, posterior = _World(run, replicas), Posterior(run, replicas)
     gaps, costs = np.empty((episodes, replicas)), np.empty((episodes, replicas))
     plans = None
     for first, length in itertools.takewhile(lambda each: each[0] < episodes, schedules.rounds(run, _LAG)):
@@ -43,16 +48,36 @@ def solve(run: Run) -> Result:
             gaps, costs = gaps[: first + count], costs[: first + count]
             break
     regret, means = gaps.cumsum(axis=0), posterior.mean()
-    stderr = regret.std(axis=1, ddof=1) / replicas**0.5 if replicas > 1 else np.full(len(gaps), np.nan)
     pathwise = (costs - run.facts["sign"] * assess(run, world.best)[0].mean).cumsum(axis=0)
     result = greedy_result(run, world.planner, means.mean(axis=0))
     return replace(
         result,
-        regret=Estimate(regret.mean(axis=1), stderr),
+        regret=skewed_mean(regret),
         pathwise_regret={"paths": pathwise.T, "levels": np.array(_QUANTILES), "quantiles": _quantiles(pathwise)},
         posterior={"mean": means, "covariance": posterior.covariance()},
-        warnings=posterior.unidentified("the episodes") + result.warnings,
+        warnings=posterior.unidentified("the episodes") + _lopsided(regret[-1]) + result.warnings,
     )
+
+
+def _default_replicas(run: Run, episodes: int) -> int:
+    """Much of a regret comes from rare bad estimates, so there are many replicas where they are cheap."""
+    if run.facts["planner"] != "quadratic":
+        return _FEWEST_REPLICAS
+    features, unknowns = 1 + max(term[2] for term in run.facts["regressors"]), unknown_values(run).size
+    work = episodes * run.steps * (run.facts["work"][""] + features**2) + min(episodes, 150) * unknowns**3
+    affordable = min(_BUDGET / work, _MOST_COSTS / episodes, _MOST_REPLICAS)
+    return max(_FEWEST_REPLICAS, int(affordable) // _FEWEST_REPLICAS * _FEWEST_REPLICAS)
+
+
+def _lopsided(regrets: np.ndarray) -> list[str]:
+    """A warning if a replica or two make up the regret, whose mean may then lie far beyond its error bar."""
+    share = regrets.max() / regrets.sum()
+    if not (len(regrets) >= 16 and share > 0.1 and skewness(regrets) ** 2 > len(regrets) / 2):
+        return []
+    return [
+        f"one of {len(regrets)} replicas has {share:.0%} of the regret, so rarer and worse episodes may be missing "
+        "from its mean and its standard error; use more replicas, bound the controls, or look at pathwise_regret"
+    ]
 
 
 def _quantiles(values: np.ndarray) -> np.ndarray:
@@ -65,7 +90,8 @@ def _quantiles(values: np.ndarray) -> np.ndarray:
 class _World:
     """The true system. Only its episodes reach the learners."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, replicas: int) -> None:
+        self._replicas = replicas
         self._run, self._truth, self._sweeps = run, unknown_values(run), itertools.count(FIRST_FREE_SWEEP + 1)
         self.planner = planner_of(run)
         self.best = self.planner.plan(self._truth[None], strict=True)
@@ -95,8 +121,8 @@ class _World:
         if not np.isfinite(costs).all():
             episode, replica = np.argwhere(~np.isfinite(costs))[0]
             raise self._failure(plans.only(replica), bool(exploring[episode, replica]))
-        sums = [run.device.to_numpy(outputs[name]) for name in ("gram sum", "cross sum")]
-        gram, cross = (np.einsum("ijsr->rij", each.reshape(*each.shape[:2], slots, replicas)) for each in sums)
+        sums, ones = [run.device.to_numpy(outputs[name]) for name in ("gram sum", "cross sum")], np.ones(slots)
+        gram, cross = ((ones @ each.reshape(*each.shape[:2], slots, replicas)).transpose(2, 0, 1) for each in sums)
         posterior.add(gram, cross, self._truth)
         return costs
 
@@ -107,20 +133,19 @@ class _World:
             if not (exploring == explores).any():
                 continue
             if explores and written == "all":
-                found[1] = self._written_gap[np.arange(plans.replicas) % len(self._written_gap)]
+                found[1] = self._written_gap
             elif plans.costs is None or self.best.costs is None or (explores and written == "some"):
                 found[int(explores)] = self._simulated_gaps(plans, explores, plans.replicas)
             else:
-                found[int(explores)] = (plans.costs[int(explores)] - self.best.costs[0]).clip(0)
-            if not np.isfinite(found).all():
+                found[int(explores)] = np.maximum(plans.costs[int(explores)] - self.best.costs[0], 0)
+            if not math.isfinite(found.sum()):
                 raise self._failure(plans.only(int(np.isfinite(found).all(axis=0).argmin())), explores)
         return np.where(exploring, found[1], found[0])
 
     @functools.cached_property
     def _written_gap(self) -> np.ndarray:
         """An estimate for each replica, so that its error shows in the standard error of the regret."""
-        replicas = self._run.options.get("replicas", _REPLICAS)
-        return self._simulated_gaps(self.best, True, replicas, max(_JUDGES, (1 << 16) // replicas))
+        return self._simulated_gaps(self.best, True, self._replicas, max(_JUDGES, (1 << 16) // self._replicas))
 
     def _simulated_gaps(self, plans: Plans, explores: bool, replicas: int, judges: int = _JUDGES) -> np.ndarray:
         """On common random numbers."""
