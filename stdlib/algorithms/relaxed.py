@@ -14,7 +14,7 @@ from ctlc.stdlib.finite.rollout import finite_horizon_objection, forward_kernel,
 from ctlc.stdlib.relaxed.actions import coordinate_count
 from ctlc.stdlib.relaxed.functions import host_facts, host_functions
 from ctlc.stdlib.relaxed.hamiltonian import Hamiltonian
-from ctlc.stdlib.relaxed.kernels import detail_names, end_kernel, start_kernel, step_kernel
+from ctlc.stdlib.relaxed.kernels import detail_rows, end_kernel, start_kernel, step_kernel
 from ctlc.stdlib.relaxed.moments import MOST_DENSE_STATES, moments_kernel, noisy_states
 from ctlc.stdlib.relaxed.statistics import Tangled
 from ctlc.stdlib.runtime.relaxed import OPTIONS, solve
@@ -95,7 +95,7 @@ def plan(problem: Problem, target: Target) -> Plan:
         "coordinates": model.chart.size,
         "dense fit": model.value.size <= MOST_DENSE_STATES,
         "noisy states": None if noisy is None else len(noisy),
-        "details": detail_names(model),
+        "details": detail_rows(model),
         "basis": problem.basis and (problem.basis.features.size, problem.basis.span.located),
     }
     functions = host_functions(model, [control.buffer for control in problem.controls])

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from dataclasses import replace
 
 from ctlc.compiler import arrays, graph
-from ctlc.compiler.arrays import Array, elementwise, flatten, inner, read, scalar
+from ctlc.compiler.arrays import Array, Shape, elementwise, flatten, inner, read, scalar
 from ctlc.compiler.checker.usage import at_step
 from ctlc.compiler.derivatives import Gradient
 from ctlc.compiler.graph import ZERO, Buffer, Node, integer
 from ctlc.compiler.operations import add, apply, clip, mul, neg, real, sign, sub, total
 from ctlc.compiler.problem import DT, STEP, Draw, Problem
-from ctlc.compiler.program import Kernel, put
+from ctlc.compiler.program import Effect, Kernel, put
 from ctlc.stdlib.finite.halving import can_halve
 from ctlc.stdlib.finite.policies import split, state_vector
 from ctlc.stdlib.relaxed.cloud import Cloud
@@ -21,6 +23,7 @@ from ctlc.stdlib.relaxed.statistics import store
 from ctlc.stdlib.relaxed.weights import PARTICLE
 
 _PARTICLE_STREAMS, _SECOND_STREAMS = 1 << 29, 1 << 28
+_CLOUD_DETAILS = ("centre", "scale", "mean", "deviation")
 
 
 def _give(kernel: Kernel, results: dict[str, Array | Node]) -> None:
@@ -94,15 +97,20 @@ def step_kernel(model: Hamiltonian) -> Kernel:
     return kernel
 
 
-def detail_names(model: Hamiltonian) -> list[str]:
-    """The buffers that describe a path's law, which the kernel gives as "NAME found"."""
-    return list(dict.fromkeys(place.data.name for place in _described(model)))
-
-
 def _described(model: Hamiltonian) -> list[Node]:
+    """Loads from the buffers that describe a path's law."""
     every = model.statistics.all
     prices = [each.beside("price") for each in every] if model.problem.continuous else []
     return [*(each.mean for each in every), *prices, *(read(model.hessian).nodes if model.steered else ())]
+
+
+def detail_rows(model: Hamiltonian) -> dict[str, tuple[int, int, Shape]]:
+    """The first row, the end and the shape of each part of the output "details". One output is cheaper than many."""
+    shapes: dict[str, Shape] = {f"last {name}": (model.chart.size,) for name in _CLOUD_DETAILS}
+    shapes |= {"last damping": (), "mean cost": ()}
+    shapes |= {f"{place.data.name} found": place.data.shape for place in _described(model)}
+    ends = list(itertools.accumulate((math.prod(map(int, shape)) for shape in shapes.values()), initial=0))
+    return {name: (ends[n], ends[n + 1], shape) for n, (name, shape) in enumerate(shapes.items())}
 
 
 def _level(model: Hamiltonian, cloud: Cloud) -> dict[str, Node]:
@@ -110,12 +118,20 @@ def _level(model: Hamiltonian, cloud: Cloud) -> dict[str, Node]:
 
 
 def _details(kernel: Kernel, model: Hamiltonian, cloud: Cloud) -> None:
-    places = _described(model)
-    outputs = {b: kernel.output(f"{b.name} found", b.shape) for b in dict.fromkeys(place.data for place in places)}
-    kernel.do(store(graph.load(outputs[place.data], place.args), place) for place in places)
-    shown = {"centre": cloud.centre, "scale": cloud.scale, "mean": cloud.mean, "deviation": cloud.deviation}
-    _give(kernel, {f"last {name}": read(buffer) for name, buffer in (shown | {"damping": cloud.damping}).items()})
-    _give(kernel, {"mean cost": model.running, **_level(model, cloud)})
+    rows = detail_rows(model)
+    output = kernel.output("details", ("detailed", max(end for _, end, _ in rows.values())))
+
+    def placed(name: str, index: tuple[Node, ...], value: Node) -> Effect:
+        start, _, shape = rows[name]
+        return store(graph.load(output, (0, add(start, arrays.flat_index(index, shape)))), value)
+
+    shown = {f"last {name}": read(getattr(cloud, name)) for name in (*_CLOUD_DETAILS, "damping")}
+    shown["mean cost"] = scalar(model.running)
+    kernel.do(
+        (placed(name, *cell) for name, array in shown.items() for cell in array.cells.items()),
+        (placed(f"{place.data.name} found", place.args, place) for place in _described(model)),
+    )
+    _give(kernel, _level(model, cloud))
 
 
 def _adjoint(kernel: Kernel, model: Hamiltonian, cloud: Cloud, arrival: _Arrival) -> None:

@@ -170,13 +170,17 @@ class Engine:
     def fetch(self, outputs: Mapping[str, Tensor]) -> _Fetched:
         return _Fetched(self.run, outputs)
 
+    @property
+    def described(self) -> list[str]:
+        """The outputs of a detailed launch that say what each path's law is."""
+        return ["all states", *(name for name in self.run.facts["details"] if name.endswith(" found"))]
+
     def call(self, name: str, time: int, step: Step, found: Values, **given: np.ndarray) -> Values:
         """A generated function under the laws that a detailed launch found, repeated to fill the given columns."""
         buffers, sizes = self.inputs(time, step)
         paths = found["all states"].shape[-1]
         count = max([paths, *(each.shape[-1] for each in given.values())])
-        own = {name: found[f"{name} found"] for name in self.run.facts["details"]} | {"all states": found["all states"]}
-        own = {name: np.tile(each, count // paths) for name, each in own.items()}
+        own = {name.removesuffix(" found"): np.tile(found[name], count // paths) for name in self.described}
         own |= {name.replace("_", " "): each for name, each in given.items()}
         return self.run.call(name, buffers | own, sizes | {"paths": count})
 
@@ -186,10 +190,13 @@ class _Fetched(dict):
 
     def __init__(self, run: Run, outputs: Mapping[str, Tensor]) -> None:
         super().__init__()
-        self._device, self._outputs = run.device, outputs
+        self._run, self._outputs = run, outputs
 
     def __missing__(self, name: str) -> np.ndarray:
-        return self.setdefault(name, self._device.to_numpy(self._outputs[name]))
+        if name in self._outputs:
+            return self.setdefault(name, self._run.device.to_numpy(self._outputs[name]))
+        start, end, shape = self._run.facts["details"][name]
+        return self.setdefault(name, self["details"][0, start:end].reshape(*shape, -1))
 
 
 @dataclass

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -55,49 +56,61 @@ class Targets(NamedTuple):
     unit: float
 
 
+class _Fitted(NamedTuple):
+    fit: Fit
+    unexplained: float = 0.0
+    useful: np.ndarray = np.zeros(0)
+
+
+@dataclass
+class Choice:
+    """Kinks, in units of the samples' spread. Choosing costs far more than fitting, so many fits share a choice."""
+
+    kinks: Values
+    warped: bool  # whether states that have a knee are on a logarithmic scale
+    uploaded: dict[str, Tensor]
+    solver: FewStates | ManyStates
+    bearable: float = 0.0  # the share of the variance that it may leave unexplained, beyond what is close enough
+
+
 class Regression:
-    """The fits of one backward sweep, with each state in units of its spread. A fit is None if too little is finite.
+    """The fits of one backward sweep. It tries the choices of an `earlier` sweep, by time, before it makes any."""
 
-    Choosing kinks costs far more than fitting a few, so neighbouring steps share a choice.
-    """
-
-    def __init__(self, run: Run, samples: Samples, precision: str) -> None:
-        self._run, self._samples, self._precision = run, samples, precision
-        self._rounding = float(np.finfo(precision).eps)
-        size = len(samples.knees)
-        self._use(np.zeros((0, size)), np.zeros(0), warped=False)
-        self._unexplained = self._bearable = 0.0  # shares of the variance, where 0 is close enough
+    def __init__(self, run: Run, samples: Samples, precision: str, earlier: Mapping[int, Choice]) -> None:
+        self._run, self._samples, self._precision, self._earlier = run, samples, precision, earlier
+        self._rounding, self.choices = float(np.finfo(precision).eps), dict[int, Choice]()
+        self._choice = self._chosen(np.zeros((0, len(samples.knees))), np.zeros(0), warped=False)
         self._uses = 0  # that the present choice has left
 
-    def _use(self, directions: np.ndarray, offsets: np.ndarray, warped: bool) -> None:
-        facts, self._warped, self._frames = self._run.facts, warped, self._samples.frames(warped)
-        self._kinks = {"value directions": directions, "value offsets": offsets}
-        self._knees = {"value knee": self._samples.knees * warped}
-        self._uploaded = self._run.upload(self._kinks | self._knees, self._precision)
-        self._solver = (
+    def _chosen(self, directions: np.ndarray, offsets: np.ndarray, warped: bool) -> Choice:
+        facts, kinks = self._run.facts, {"value directions": directions, "value offsets": offsets}
+        solver = (
             FewStates(directions, self._rounding, facts["noisy states"])
             if facts["dense fit"]
             else ManyStates(directions, self._rounding)
         )
+        return Choice(kinks, warped, self._run.upload(kinks, self._precision), solver)
 
     def fit(self, time: int, targets: Targets) -> Fit | None:
-        if self._uses or not self._unexplained:
-            fit = self._fitted(time, targets, selects=False)
-            if fit and self._unexplained <= (self._bearable if self._uses else 0):
-                self._uses = max(self._uses - 1, 0)
-                return fit
-        if self._run.facts["basis"] or not self._propose(time, targets):
+        """It is None if too few of the targets are finite."""
+        own = self._choice if self._uses or not self._choice.bearable else None  # one that is close enough lasts
+        choice = own if self._uses else self._earlier.get(time, own)
+        if choice and (found := self._fitted(time, targets, choice, False)) and found.unexplained <= choice.bearable:
+            self._choice, self._uses = choice, max(self._uses - 1, 0)
+        elif self._run.facts["basis"] or not (choice := self._proposed(time, targets)):
             return None
-        fit = self._fitted(time, targets, selects=True)
-        self._bearable, self._uses = _WORSE * self._unexplained, max(self._run.steps // _CHOICES - 1, 0)
-        return fit
+        elif found := self._fitted(time, targets, choice, True):
+            self._choice = self._chosen(*(each[found.useful != 0] for each in choice.kinks.values()), choice.warped)
+            self._choice.bearable, self._uses = _WORSE * found.unexplained, max(self._run.steps // _CHOICES - 1, 0)
+        self.choices[time] = self._choice
+        return found.fit if found else None
 
-    def _propose(self, time: int, targets: Targets) -> bool:
-        """Takes up all kinks that may serve. States with a knee go on a logarithmic scale, unless a quadratic fits."""
+    def _proposed(self, time: int, targets: Targets) -> Choice | None:
+        """All kinks that may serve. States with a knee go on a logarithmic scale, unless a quadratic fits."""
         samples, points = self._samples, targets.points[:, :DESIGN_SAMPLES].astype(float)
         adjoints = self._run.device.to_numpy(targets.adjoints[..., :DESIGN_SAMPLES]).mean(axis=1)
         if not (kept := samples.near(time, points) & np.isfinite(adjoints).all(axis=0)).any():
-            return False
+            return None
         points, adjoints = points[:, kept], adjoints[:, kept]
 
         def standardised(warped: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -110,42 +123,40 @@ class Regression:
         z, slopes = standardised(warped := False)
         if samples.knees.any() and np.trace(bends(z, slopes)) > _NEARLY_AFFINE * slopes.var(axis=1).sum():
             z, slopes = standardised(warped := True)
-        self._use(*candidates(z, slopes, targets.points.shape[1]), warped)
-        return True
+        return self._chosen(*candidates(z, slopes, targets.points.shape[1]), warped)
 
-    def _sums(self, time: int, targets: Targets) -> Values:
-        run, frame = self._run, self._frames[time]
+    def _sums(self, time: int, targets: Targets, choice: Choice) -> Values:
+        run, frame = self._run, self._samples.frames(choice.warped)[time]
         if not math.isfinite(level := float(targets.values[0, frame.middle])):
             values = run.device.to_numpy(targets.values)
             level = float(np.median(np.append(values[np.isfinite(values)], 0)))
         own = {"sample frame": frame.limits, "landing point": targets.points, "value gauge": (targets.unit, level)}
-        inputs = run.upload(frame.buffers | own, self._precision) | self._uploaded
+        inputs = run.upload(frame.buffers | own, self._precision) | choice.uploaded
         inputs["sample arrivals"], inputs["adjoint samples"] = targets.arrivals, targets.adjoints
         inputs["value samples"] = targets.values
         sides, count = targets.values.shape
-        sizes = {"features": len(self._kinks["value offsets"]), "sides": sides}
+        sizes = {"features": len(choice.kinks["value offsets"]), "sides": sides}
         sums = run.launch("moments", self._precision, Paths(count, 0, 0), inputs, sizes)
         return {name: run.device.to_numpy(each) for name, each in sums.items()}
 
-    def _fitted(self, time: int, targets: Targets, selects: bool) -> Fit | None:
-        sums = self._sums(time, targets)
+    def _fitted(self, time: int, targets: Targets, choice: Choice, selects: bool) -> _Fitted | None:
+        sums = self._sums(time, targets, choice)
         count, squares, *slopes = sums["tally sum"].tolist()
         if not (count > 0.2 * float(sums["near sum"]) and math.isfinite(squares)):
             return None
         size = math.sqrt(squares / count)
         if self._run.facts["basis"]:
             finite = np.isfinite(sums["gram sum"]).all() and np.isfinite(sums["cross sum"]).all()
-            return Fit({"value weights": on_basis(sums, self._rounding)}, 0, size) if finite else None
+            return _Fitted(Fit({"value weights": on_basis(sums, self._rounding)}, 0, size)) if finite else None
         variance = squares - sum(each * each / count for each in slopes)
         enough = max(_CLOSE_ENOUGH * variance, 1e3 * self._rounding * squares, 1e-300)
-        slope, half, weights, rest, useful = self._solver.solve(sums, Goal(count, enough, selects))
+        slope, half, weights, rest, useful = choice.solver.solve(sums, Goal(count, enough, selects))
         if not math.isfinite(rest):
             return None
-        self._unexplained, kinks = rest / max(variance, enough) if rest > enough else 0.0, self._kinks
-        if selects:
-            self._use(*(each[useful != 0] for each in kinks.values()), self._warped)
+        kinks, frame = choice.kinks, self._samples.frames(choice.warped)[time]
         if np.count_nonzero(weights) < len(weights):
             kinks, weights = {name: each[weights != 0] for name, each in kinks.items()}, weights[weights != 0]
         found = {"value slope": slope, "value half curvature": half, "value weights": weights}
-        quadratic = not (len(weights) or self._warped) and rest <= _NEARLY_AFFINE * squares
-        return Fit(self._frames[time].buffers | self._knees | kinks | found, len(weights), size, quadratic)
+        quadratic = not (len(weights) or choice.warped) and rest <= _NEARLY_AFFINE * squares
+        fit = Fit(frame.buffers | kinks | found, len(weights), size, quadratic)
+        return _Fitted(fit, rest / max(variance, enough) if rest > enough else 0.0, useful)

@@ -24,7 +24,7 @@ _JITTER, _STRAY = 0.03, 30  # in spreads: the move that keeps samples from being
 class Frame(NamedTuple):
     """Where one step's samples lie."""
 
-    buffers: Values  # the centre and the inverse scale of a fit
+    buffers: Values  # the knees, the centre and the inverse scale of a fit
     limits: np.ndarray  # (3, d): the least and the greatest state that counts, and the scale
     middle: int  # a path near the centre
 
@@ -84,8 +84,9 @@ class Samples:
             scales = np.sqrt(squares.sum(axis=-1) / counts + jitters * jitters)
             middles = np.where(near[:, 0], (squares / np.square(scales[..., None])).sum(axis=1), np.inf).argmin(axis=1)
             limits = np.stack([self._low[..., 0], self._high[..., 0], scales], axis=1)
+            knees = {"value knee": self.knees * warped}
             self._frames[warped] = [
-                Frame({"value centre": centre, "value inverse scale": inverse}, own, middle)
+                Frame({"value centre": centre, "value inverse scale": inverse} | knees, own, middle)
                 for centre, inverse, own, middle in zip(centres, 1 / scales, limits, middles.tolist(), strict=True)
             ]
         return self._frames[warped]

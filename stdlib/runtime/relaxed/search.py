@@ -12,7 +12,7 @@ from ..earlier import misfit, nearest_knots, require_same
 from ..errors import SolveError, located
 from .law import TRAINING, Engine, LawRollouts, Step
 from .samples import CALM, Samples
-from .sweeps import backward, forward
+from .sweeps import Laws, backward, forward
 from .tuning import Tuner
 
 _MOST_ITERATIONS, _PATIENCE = 30, 6
@@ -62,6 +62,7 @@ class Search:
         self.history: list[tuple[float, int]] = []  # each iteration's objective and paths
         self._resumed = False
         self._spare: Samples | None = None
+        self._laws: Laws | None = None  # of the last iteration
         self._tuned = math.nan  # the objective when the clouds were last tuned afresh
 
     @property
@@ -117,8 +118,8 @@ class Search:
             best.engine if best.engine.temperature == temperature else replace(best.engine, temperature=temperature)
         )
         alike = self._last is best and abs(best.mean - self._tuned) <= _ALIKE * best.size
-        steps = backward(replace(self._tuner, engine=engine), samples, self._first, best.steps if alike else ())
-        trial = self._trial(engine, steps, best.samples)
+        self._laws = backward(replace(self._tuner, engine=engine), samples, self._first, self._laws if alike else None)
+        trial = self._trial(engine, self._laws.steps, best.samples)
         self._tuned = self._tuned if alike else trial.mean
         return trial
 

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ..device import Paths
 from ..errors import SolveError, located
 from .law import PILOTS, TRAINING, Engine, Journey, Step
-from .regression import Regression, Targets
+from .regression import Choice, Regression, Targets
 from .samples import Samples
 from .tuning import Tuner, unbounded
 
 _SURVEY_GAP = 4  # steps
 _CHECKS = 6  # times in a sweep at which the effort is tested
+
+
+class Laws(NamedTuple):
+    steps: list[Step]
+    choices: dict[int, Choice]  # of kinks, by time
 
 
 def forward(
@@ -34,44 +40,47 @@ def forward(
     return Samples(run, moves), journey
 
 
-def backward(tuner: Tuner, samples: Samples, last: Step, earlier: Sequence[Step] = ()) -> list[Step]:
+def backward(tuner: Tuner, samples: Samples, last: Step, earlier: Laws | None) -> Laws:
     """New laws, from the last step to the first. `last` says how to start looking for the law of the last one.
 
-    The clouds of `earlier` laws are kept as they were tuned, from each check that they pass until the next.
+    The kinks and the tuned clouds of `earlier` laws are kept where they pass a check.
     Y at a step is the regression, on where the drift lands, of the next step's adjoint. It is therefore a function
     of the present state alone, and no action sees the noise that is still to come.
     """
     steps, run = list[Step](), tuner.engine.run
+    regression = Regression(run, samples, tuner.engine.precision, earlier.choices if earlier else {})
     try:
-        _renew(tuner, samples, last, earlier, steps)
+        for step in _renewed(tuner, regression, samples, last, earlier.steps if earlier else ()):
+            steps.append(step)
     except SolveError:
         if len(steps) > 1 and steps[-1].fit.size > 5 * steps[-2].fit.size > 0:  # as a Riccati equation blows up
             raise unbounded(
                 run, f"before t = {(run.steps - len(steps) + 1) * run.dt:g}", steps[len(steps) // 2].fit
             ) from None
         raise
-    return steps[::-1]
+    return Laws(steps[::-1], regression.choices)
 
 
-def _renew(tuner: Tuner, samples: Samples, last: Step, earlier: Sequence[Step], steps: list[Step]) -> None:
-    engine, run = tuner.engine, tuner.engine.run
-    regression, trusted = Regression(run, samples, engine.precision), False
+def _renewed(
+    tuner: Tuner, regression: Regression, samples: Samples, step: Step, earlier: Sequence[Step]
+) -> Iterator[Step]:
+    engine, run, trusted = tuner.engine, tuner.engine.run, False
     checks = np.round(np.linspace(0, 1, _CHECKS) ** 1.5 * (run.steps - 1)).astype(int).tolist()
+    searches = (checks[0], checks[len(checks) // 2], checks[-1])
     # A correlation that can change must follow the law closely, but a window has room to spare.
     restless = engine.shape.together > 1 and (not (row := run.facts["common row"]) or row["timed"])
     for done, time in enumerate(reversed(range(run.steps))):
-        fit = regression.fit(time, _targets(engine, time + 1, steps[-1] if steps else None, *samples.at(time)))
+        fit = regression.fit(time, _targets(engine, time + 1, step if done else None, *samples.at(time)))
         if fit is None:
             raise _undefined(engine, time + 1)
-        if earlier and done in checks:
+        if earlier and done in searches:
             trusted = tuner.holds(time, earlier[time].under(fit), samples.pilots(time), search=not time)
-        step = (earlier[time] if trusted else steps[-1] if steps else last).under(fit)
+        step = (earlier[time] if trusted else step).under(fit)
         if not trusted and (restless or done in checks or done % _SURVEY_GAP == 1):
             step = tuner.survey(time, step, pilots := samples.pilots(time))
             if done in checks:
-                search = done in (checks[0], checks[len(checks) // 2], checks[-1])
-                step = tuner.survey(time, tuner.tune(time, step, pilots, search), pilots)
-        steps.append(step)
+                step = tuner.survey(time, tuner.tune(time, step, pilots, done in searches), pilots)
+        yield step
 
 
 def _targets(engine: Engine, time: int, step: Step | None, points: np.ndarray, arrivals: np.ndarray) -> Targets:

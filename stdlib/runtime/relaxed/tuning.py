@@ -58,13 +58,7 @@ class Tuner:
         """The step with the correlation that the energy's mean Hessian gives, and how far the old one was from it."""
         size = self.engine.shape.size
         normals = normal_table(self.engine.shape.probes, size, 0).normals
-        keys = [
-            "all states",
-            "last centre",
-            "last scale",
-            *(f"{name} found" for name in self.engine.run.facts["details"]),
-        ]
-        few = {key: found[key][..., :_CURVED] for key in keys}
+        few = {key: found[key][..., :_CURVED] for key in ("last centre", "last scale", *self.engine.described)}
         centres, scales = few["last centre"][:, None], few["last scale"][:, None]
         positions = centres + scales * (step.factor @ normals.T)[:, :, None]
         slopes = self.engine.call("slope", time, step, few, action_position=positions.reshape(size, -1))["value"]
@@ -169,24 +163,15 @@ class Tuner:
             return math.inf
         if not sound.any():
             return None
-        gaps = np.nan_to_num(levels[0] - levels[1], nan=np.inf)[sound]
-        moves = (base["mean action"] - other["mean action"])[:, sound]
-        spread = _range(other["mean action"][:, sound], 0.16)[:, None] / 2
-        widths = (np.abs(base["last mean"] - other["last mean"]) / other["last deviation"])[:, sound]
-        # An action is settled if it moves little beside the law's own width, or beside its range over the states.
-        shifts = np.fmin(
-            np.sqrt(np.square(widths).mean(axis=0)), np.sqrt(np.square(moves / (spread + 1e-300)).mean(axis=0))
-        )
-        if shape.on_grid or shape.gaussian:
-            error, slack, moved = _trimmed(np.abs(gaps)), 1, _trimmed(np.nan_to_num(shifts, nan=np.inf)) > 4e-3
+        gaps, exact = (levels[0] - levels[1])[sound], shape.on_grid or shape.gaussian
+        gaps[np.isnan(gaps)] = math.inf
+        if exact:
+            error, slack = _trimmed(np.abs(gaps)), 1
         else:  # random particles: noise in the Hamiltonian averages out over the paths, and only its bias stays
             noise = 2 * float(gaps.std()) / len(gaps) ** 0.5 if np.isfinite(gaps).all() else 0.0
-            error, slack, moved = (
-                max(abs(float(gaps.mean())) - noise, 0),
-                5,
-                _trimmed(shifts) > 0.15 and kind != "moves",
-            )
-        return error if error > slack * self._tolerance(other) or moved else None
+            error, slack = max(abs(float(gaps.mean())) - noise, 0), 5
+        moved = kind != "moves" and _action_moved(base, other, sound, 4e-3 if exact else 0.15)
+        return error if moved or error > slack * self._tolerance(other) else None
 
     def _distant(self, time: int, step: Step, points: np.ndarray, base: Values) -> Step | None:
         """A way to look that finds mass which the step's own misses."""
@@ -255,6 +240,19 @@ def unbounded(run: Run, when: str, fit: Fit) -> SolveError:
     return SolveError(located(run.facts["costs"][0], message, hint))
 
 
+def _action_moved(base: Values, other: Values, sound: np.ndarray, limit: float) -> bool:
+    """An action is settled if it moves little beside the law's own width, or beside its range over the states."""
+
+    def lengths(shifts: np.ndarray) -> np.ndarray:
+        return np.sqrt(np.einsum("in,in->n", shifts, shifts) / len(shifts))[sound]
+
+    widths = lengths((base["last mean"] - other["last mean"]) / other["last deviation"])
+    if _trimmed(widths) <= limit:
+        return False
+    spread = _range(other["mean action"][:, sound], 0.16)[:, None] / 2 + 1e-300
+    return not _trimmed(np.fmin(widths, lengths((base["mean action"] - other["mean action"]) / spread))) <= limit
+
+
 def _range(values: np.ndarray, tail: float) -> np.ndarray:
     """The width of each row without this share at either end."""
     ordered, cut = np.sort(values), round(tail * (values.shape[-1] - 1))
@@ -263,4 +261,5 @@ def _range(values: np.ndarray, tail: float) -> np.ndarray:
 
 def _trimmed(values: np.ndarray) -> float:
     """The mean of all but the largest few, which come from the rim of the fit."""
-    return float(np.sort(values)[: max(1, math.ceil(0.97 * len(values)))].mean())
+    count = math.ceil(0.97 * len(values))
+    return float(np.sort(values)[:count].sum()) / count
