@@ -5,6 +5,7 @@ quadratic and 16 kinks. The JAX version is told the effort that ctlc has to find
 """
 
 import functools
+import time
 
 import jax
 import jax.numpy as jnp
@@ -43,25 +44,30 @@ def cost_to_go(x, fit):
     return value, slope / scale
 
 
-def gibbs(x, fit, axis):
-    """Where the drift lands, and the running cost with entropy. `axis` is that of the particles, None to unroll."""
+def weighed(price, axis):
+    """The mean action and the free energy at a price. `axis` is that of the particles, None to unroll."""
     energies = (OFFSETS**2 - 1) ** 2 + TAU * (OFFSETS**2 / 2 - VOLUMES)
+    if axis is None:
+        logs = [-(float(e) + price * float(a)) / TAU for e, a in zip(energies, OFFSETS, strict=True)]
+        top = functools.reduce(jnp.maximum, logs)
+        weights = [jnp.exp(log - top) for log in logs]
+        mass, moment = sum(weights), sum(w * float(a) for w, a in zip(weights, OFFSETS, strict=True))
+    else:
+        own, actions = (jnp.expand_dims(jnp.asarray(each), 1 - axis) for each in (energies, OFFSETS))
+        logs = -(own + jnp.expand_dims(price, axis) * actions) / TAU
+        top = logs.max(axis)
+        weights = jnp.exp(logs - jnp.expand_dims(top, axis))
+        mass, moment = weights.sum(axis), (weights * actions).sum(axis)
+    return moment / mass, -TAU * (top + jnp.log(mass))
+
+
+def gibbs(x, fit, axis):
+    """Where the drift lands, and the running cost with entropy."""
     mean = price = jnp.zeros_like(x)
     for round_ in range(ROUNDS):
         price += (0.9 if round_ else 1) * (cost_to_go(x + mean * DT, fit)[1] - price)
-        if axis is None:
-            logs = [-(float(e) + price * float(a)) / TAU for e, a in zip(energies, OFFSETS, strict=True)]
-            top = functools.reduce(jnp.maximum, logs)
-            weights = [jnp.exp(log - top) for log in logs]
-            mass, moment = sum(weights), sum(w * float(a) for w, a in zip(weights, OFFSETS, strict=True))
-        else:
-            own, actions = (jnp.expand_dims(jnp.asarray(each), 1 - axis) for each in (energies, OFFSETS))
-            logs = -(own + jnp.expand_dims(price, axis) * actions) / TAU
-            top = logs.max(axis)
-            weights = jnp.exp(logs - jnp.expand_dims(top, axis))
-            mass, moment = weights.sum(axis), (weights * actions).sum(axis)
-        mean = moment / mass
-    return x + mean * DT, x * x - TAU * (top + jnp.log(mass)) - price * mean
+        mean, free = weighed(price, axis)
+    return x + mean * DT, x * x + free - price * mean
 
 
 def regress(points, values, adjoints):
@@ -120,8 +126,14 @@ def jax_time(paths: int, objective: float) -> float:
 
 
 def iteration_time(solve: Solve) -> float:
-    short, long = (best_time(functools.partial(solve, iterations=count), 3) for count in (1, 4))
-    return (long - short) / 3
+    """The mean of the second to the fourth, in the quickest of a few solves."""
+
+    def three_iterations() -> float:
+        ends = []
+        solve(iterations=4, callback=lambda told: ends.append(time.perf_counter()) if told.phase == "solving" else None)
+        return ends[3] - ends[0]
+
+    return min(three_iterations() for _ in range(3)) / 3
 
 
 def gears(name: str, paths: int) -> Workload:

@@ -103,7 +103,7 @@ class Tuner:
             step, base = raised, self.engine.at(time, raised, points, "detailed")
         raise self._failure(time, step, points, base)
 
-    def holds(self, time: int, step: Step, points: np.ndarray, search: bool) -> bool:
+    def holds(self, time: int, step: Step, points: np.ndarray, search: bool = False) -> bool:
         """Whether `tune` would find nothing to raise."""
         points = points[:, :_TESTED]
         base = self.engine.at(time, step, points, "detailed")
@@ -125,10 +125,15 @@ class Tuner:
                     break
                 step = trial
         if self.engine.run.facts["common row"] and step.effort.looks > 1 and "particles" not in self.engine.run.options:
-            for times in (1.5, 2, 3, 4):  # in a single look, paths share particles, which then cost a fraction as much
+            for times in (
+                1,
+                1.5,
+                2,
+                3,
+                4,
+            ):  # in a single look, paths share particles, which then cost a fraction as much
                 effort = replace(step.effort, looks=1, particles=2 * round(times * step.effort.particles / 2))
-                found = self.engine.at(time, trial := replace(step, effort=effort), points, "detailed")
-                if effort.particles <= _MOST_SHARED and self._change(found, base, "looks") is None:
+                if effort.particles <= _MOST_SHARED and self.holds(time, trial := replace(step, effort=effort), points):
                     return trial
         return step
 
@@ -136,9 +141,7 @@ class Tuner:
         shape, run = self.engine.shape, self.engine.run
         if effort.flows:
             yield "flows", replace(effort, flows=2 * effort.flows + 2)
-        elif (
-            shape.together <= 4 and np.mean(np.abs(np.log(found["last deviation"] / found["last scale"])) > 0.5) > 0.03
-        ):
+        elif shape.together <= 4 and self._misfits(effort, found).mean() > 0.03:
             yield "looks", replace(effort, looks=2 * effort.looks + 1)
         if run.facts["continuous"]:
             yield "rounds", replace(effort, rounds=2 * effort.rounds + 2)
@@ -146,6 +149,15 @@ class Tuner:
             yield "moves", replace(effort, moves=max(4, 2 * effort.moves))
         if "particles" not in run.options and not (shape.gaussian and shape.together == 1):
             yield "particles", replace(effort, particles=(2 if shape.together == 1 else 3) * effort.particles + 1)
+
+    def _misfits(self, effort: Effort, found: Values) -> np.ndarray:
+        """Where a law fits the window of the last look badly. Another look has its price: it may lose a faint mode."""
+        shape, widths = self.engine.shape, found["last deviation"] / found["last scale"]
+        if shape.together > 1 or effort.looks > 1:
+            return np.abs(np.log(widths)) > 0.5
+        shifts = np.abs(found["last mean"] - found["last centre"]) / found["last scale"]
+        narrow = widths < 2 * shape.table(effort, 0).gap * np.sqrt(1 + shifts * shifts / 2)
+        return narrow | (shifts + 3 * widths > 5)
 
     def _tolerance(self, found: Values) -> float:
         costs = found["mean cost"][np.isfinite(found["mean cost"])]
