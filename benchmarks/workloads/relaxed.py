@@ -119,7 +119,7 @@ def jax_time(paths: int, objective: float) -> float:
     for _ in range(3):
         fits, found = iteration(fits, jax.random.key(0), 4096, 0)
     assert abs(found / objective - 1) < 0.02, "the two sides must solve the same problem"
-    for axis in (0, 1, None):
+    for axis in (0, 1, None) if paths < 10**4 else (None,):  # arrays of particles then overflow the cache
         run = functools.partial(iteration, fits, jax.random.key(0), paths, axis)
         times.append(best_time(lambda run=run: jax.block_until_ready(run()), 5 if paths < 10**4 else 2))
     return min(times)
@@ -133,7 +133,7 @@ def iteration_time(solve: Solve) -> float:
         solve(iterations=4, callback=lambda told: ends.append(time.perf_counter()) if told.phase == "solving" else None)
         return ends[3] - ends[0]
 
-    return min(three_iterations() for _ in range(3)) / 3
+    return min(three_iterations() for _ in range(2)) / 3
 
 
 def gears(name: str, paths: int) -> Workload:
