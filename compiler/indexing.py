@@ -43,7 +43,7 @@ def _diagonal_axes(node: Node) -> set[Axis]:
 
 
 def _factors(node: Node, axis: Axis) -> list[Node]:
-    factors, stack = [], [node]
+    factors, stack = list[Node](), [node]
     while stack:
         each = stack.pop()
         mixed = len(each.axes) > 1 and each.level > graph.Level.FIXED

@@ -18,7 +18,7 @@ def _whole(index):
         return tuple(map(_whole, index))
     if isinstance(index, slice):
         return slice(*map(_whole, (index.start, index.stop, index.step)))
-    return None if index is None else np.asarray(index).astype(int)
+    return None if index is None else np.round(index).astype(int)
 
 
 def _where(test, chosen, otherwise):

@@ -40,6 +40,7 @@ class Scope:
     functions: dict = field(default_factory=dict)  # the shapes of the arguments, and of the result
     weights: dict = field(default_factory=dict)  # for use inside avg
     expectations: bool = False
+    steps: str = ""  # the number of the step, from 0 to 3
     copies: int = 1
 
     def plus(self, values):
@@ -96,6 +97,8 @@ class Expressions:
             within = [i, i, f"{size - 1} - {i}", f"{i} - 1", f"-1 - {i}", f"{i} // 2"] * (scope.counters[i] <= size)
             other = self.pick(scope.counters)
             return self.pick([*within, f"({i} + 1) % {size}", f"(2 * {i} - {other} - 3) % {size}"])
+        if scope.steps and self.one_in(3):
+            return f"floor({scope.steps} + 0.5) % {size}" if size < 4 else self.pick([scope.steps, f"-{scope.steps} - 1"])
         if self.one_in(2):
             return f"floor({size - 0.01} * sigmoid({sub(())}))" + self.pick(["", f" - {size}"])
         return str(self.below(2 * size) - size)
@@ -130,6 +133,8 @@ class Expressions:
         return self.pick(_UNARY).format(sub(shape))
 
     def _binary(self, shape, sub, scope):
+        if self.one_in(5):
+            return f"{sub(shape)} * {sub(self.part_of(shape))} {self.pick('+-*')} {sub(self.part_of(shape))}"
         if self.one_in(8):
             return self.pick(_BINARY).format(*[sub(shape)] * 2)
         return self._test(shape, sub) if self.one_in(6) else self.pick(_BINARY).format(*self._pair(shape, sub))
@@ -151,10 +156,11 @@ class Expressions:
 
     def _reduction(self, shape, sub, scope):
         name, dim = self.pick(_REDUCTIONS), self.below(len(shape) + 1)
+        form = "sin({})" if name == "prod" or self.one_in(4) else "{}"
         if not shape and self.one_in(2):
-            return f"{name}(sin({sub(self.shape())}))"
+            return f"{name}({form.format(sub(self.shape()))})"
         axis = dim - (len(shape) + 1) * self.one_in(3)
-        return f"{name}(sin({sub((*shape[:dim], self.size(), *shape[dim:]))}), axis = {axis})"
+        return f"{name}({form.format(sub((*shape[:dim], self.size(), *shape[dim:])))}, axis = {axis})"
 
     def _product(self, shape, sub, scope):
         inner = self.size()
@@ -190,7 +196,7 @@ class Expressions:
         if kind == 0:
             return str([self.below(2 * size) - size for _ in range(count)])
         if kind == 1:
-            return f"({self.whole(size, sub, scope)} + range({count})) % {size}"
+            return f"({self.whole(size, sub, replace(scope, steps='t' * (scope.steps == 't')))} + range({count})) % {size}"
         return f"floor({size - 0.01} * sigmoid({sub((count,))}))"
 
     def _turns(self, count, element, sub, scope):
@@ -220,7 +226,8 @@ class Expressions:
         dim = self.below(len(shape))
         cut = self.below(shape[dim])
         parts = [(*shape[:dim], size, *shape[dim + 1 :]) for size in (cut, shape[dim] - cut) if size]
-        return f"concat({', '.join(sub(() if each == (1,) else each) for each in parts)}, axis = {dim})"
+        empty = [f"{sub(shape)}[{':, ' * dim}:0]"] if not cut else []
+        return f"concat({', '.join([*empty, *(sub(() if each == (1,) else each) for each in parts)])}, axis = {dim})"
 
     def _rearranged(self, shape, sub, scope):
         if self.one_in(2):

@@ -41,7 +41,8 @@ class _Writer:
         self.lines += [_declared("weights", name, shape) for name, shape in weights.items()]
         states = self.states(fixed, learned)
         scope = fixed.plus({"t": ()} | learned | states)
-        scope = replace(scope, weights=weights, expectations=make.one_in(4))
+        steps = f"(t * {self.steps} / 0.6)" if self.continuous else "t"
+        scope = replace(scope, weights=weights, expectations=make.one_in(4), steps=steps)
         for name, shape in self.some("y", [0, 1]).items():
             add(f"let {name} = {self.value(shape, scope)}")
             scope = scope.plus({name: shape})
@@ -68,7 +69,7 @@ class _Writer:
 
     def states(self, fixed, learned):
         make, states = self.make, {}
-        for name, shape in self.some("x", [1, 1, 2]).items():
+        for name, shape in self.some("x", [1, 2, 2]).items():
             scope = fixed.plus(states | learned)
             start = f"~ {self.law(shape, scope)}" if make.one_in(2) else f"= {self.value(shape, scope, 1)}"
             bounds = self.bounds(shape, fixed.plus({"t": ()})) if make.one_in(4) else ""
@@ -128,12 +129,13 @@ class _Writer:
     def dynamics(self, states, scope):
         make, differentials = self.make, self.processes(scope) if self.continuous else {}
         for n, (name, shape) in enumerate(states.items()):
-            drift = f"sin({self.value(shape, scope)})"
+            # A bare slice or product of the states tests that they are read before they are overwritten.
+            drift = make.of(shape, make.below(2), scope) if make.one_in(2) else f"sin({self.value(shape, scope)})"
             if not self.continuous or (n and make.one_in(3)):
-                self.lines.append(f"next {name} = 0.5 * {name} + {drift}{' * dt' * self.continuous}")
+                self.lines.append(f"next {name} = {make.pick(['', f'0.5 * {name} + '])}{drift}{' * dt' * self.continuous}")
             else:
                 terms = [self.term(shape, each, own, scope) for each, own in differentials.items()]
-                self.lines.append(f"d{name} = {' + '.join([f'{drift} dt', *terms])}")
+                self.lines.append(f"d{name} = {' + '.join([f'({drift}) dt', *terms])}")
             differentials[f"d{name}"] = shape
 
     def term(self, shape, differential, own, scope):

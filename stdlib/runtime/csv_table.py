@@ -65,7 +65,7 @@ class Table:
         """
         found: dict[int, int] = {}
         for form in (_unspaced, _folded):
-            places, taken = defaultdict(list), set(found.values())
+            places, taken = defaultdict[str, list[int]](list), set(found.values())
             for column, heading in enumerate(self.headings):
                 places[form(heading)] += [] if column in taken else [column]
             for n, spellings in enumerate(wanted):
