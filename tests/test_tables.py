@@ -55,6 +55,11 @@ def test_headings_may_be_absent_or_numbers(tmp_path, text):
     assert read(tmp_path, text) == TABLE
 
 
+@pytest.mark.parametrize("above", ["", "dZ\n", 'Sensor 4\n""\ndZ\n', "# From: lab\n# Unit: m\ndZ\n", "sep=,\ndZ\n"])
+def test_a_single_column(tmp_path, above):
+    assert read(tmp_path, above + '0.5\n \n-2\n""\n') == [[0.5], [-2]]
+
+
 def test_other_columns_may_be_text(tmp_path):
     assert read(tmp_path, "day,price,note\n2024-05-03 10:00,1,\n2024-05-04 10:00,2,late; unsure", "price") == [1, 2]
     assert read(tmp_path, 'note,price\n"two\nlines",1\n5" disc,2', "price") == [1, 2]
@@ -65,6 +70,10 @@ def test_other_columns_may_be_text(tmp_path):
     [
         ("1,NA\n3,4", None, "t.csv, line 1: column 2 has 'NA'"),
         ("1,2O.5\n3,4", None, "line 1: column 2 has '2O.5'"),
+        ("#DIV/0!,2\n3,4", None, "line 1: column 1 has '#DIV/0!'"),
+        ("about 1,2\n3,4", None, "line 1: column 1 has 'about 1'"),
+        ('dZ\n1\n""\n2', None, "line 3: the only cell of this row is empty"),
+        ("day,price\nmon,1\nTotal,1", "price", "line 3: this row holds totals"),
         ("# 1,2\n3,4", None, "line 1: column 1 has '# 1'"),
         ("price\npending\n3", None, "line 2: the column price has 'pending'"),
         ("a,b\npending\n3,4", None, "line 2: the column a has 'pending'"),

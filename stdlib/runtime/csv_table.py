@@ -27,7 +27,9 @@ _SEPARATORS = "\t;|,"  # a comma comes last, since it may also stand in numbers
 _SAMPLES = ((8, _SEPARATORS), (2, _SEPARATORS), (1, _SEPARATORS + " "))
 _SAMPLE_WIDTH = 2000
 _WORD = re.compile(r"\W*[^\W\d]|\d+\s*[^\W\d]+$")  # strike, (strike) or 3M, but not 1O.5 or 5%
-_GAPS = ("na", "n/a", "#n/a", "null", "none", "missing")
+_GAP = re.compile(r"na|#?n/a|null|none|missing|#.*[!?]", re.IGNORECASE)  # or an error of a spreadsheet
+_NOTE = re.compile(r"#|sep=")
+_TOTALS = ("total", "totals", "total:", "grand total")
 _THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}(,\d{3})+")
 
 
@@ -45,11 +47,11 @@ class Table:
             reason = getattr(error, "strerror", None) or error
             raise SpecError(f"cannot read {what} {path}: {reason}\nhint: give the path of a CSV file") from None
         self._separator = self._sniffed()
-        first = list(itertools.islice(self._all_rows(), _FIRST_ROWS))
-        place = self._heading_row([cells for _, cells in first], heading)
+        first = list(itertools.islice((row for row in self._all_rows() if row[1]), _FIRST_ROWS))
+        place = self._heading_row(first, heading)
         if place + 1 == len(first):
             raise SpecError(f"{path.name} holds no numbers\nhint: write one row a line, with commas between values")
-        self._skipped, self.headings = place + 1, self._uncommented(first[place][1]) if place >= 0 else []
+        self._above, self.headings = (first[place][0], self._uncommented(first[place][1])) if place >= 0 else (0, [])
         if heading is None and len(self.headings) == 1 and self._are_several_numbers(first[place + 1][1]):
             self.headings = []  # it is a title
         self._top = first[place if self.headings else place + 1][0]
@@ -84,7 +86,15 @@ class Table:
         return [found[n] for n in range(len(wanted))]
 
     def rows(self) -> Iterator[Row]:
-        for line, cells in itertools.islice(self._all_rows(), self._skipped, None):
+        gap = 0
+        for line, cells in itertools.dropwhile(lambda row: row[0] <= self._above, self._all_rows()):
+            if not cells:
+                gap = gap or line
+                continue
+            if gap and self.width == 1:  # skipping it would move every later value up
+                raise self.error(gap, "the only cell of this row is empty", "fill it in, or remove the row")
+            if cells[0].casefold() in _TOTALS:
+                raise self.error(line, "this row holds totals", "remove it, or give it another label if it is data")
             if len(cells) > self.width:
                 hint = "give every row the same number of values"
                 if self._separator == ",":
@@ -119,7 +129,9 @@ class Table:
         row, place = divmod(int(missing.argmax()), len(columns))
         (line, cells), column = next(itertools.islice(self.rows(), row, None)), columns[place]
         cell, hint = cells[column], "fill it in with a finite number, or leave the column out"
-        if any(map(str.isdigit, cell)):
+        if self.headings and not row and _WORD.match(cell):
+            hint += "; remove a row of units, or a title that touches a single column's heading"
+        elif any(map(str.isdigit, cell)):
             hint = "write numbers as -1234.5, with one kind of decimal mark, no unit and no mark between thousands"
         name = (
             f"the column {self.headings[column]}" if any(self.headings[column : column + 1]) else f"column {column + 1}"
@@ -147,7 +159,9 @@ class Table:
         return ","
 
     def _all_rows(self) -> Iterator[Row]:
-        with self._lines() as lines:
+        """Blank lines are left out, but not rows of empty cells."""
+        with self._lines() as file:
+            lines = ("\n" if line.isspace() else line for line in file)
             # The last line is a row of its own, unless a quote that is never closed has swallowed all before it.
             reader = csv.reader(itertools.chain(lines, ["\0"]), delimiter=self._separator, skipinitialspace=True)
             end = 0
@@ -160,7 +174,7 @@ class Table:
                 cells = list(map(str.strip, row))
                 while cells and not cells[-1]:
                     cells.pop()
-                if cells:
+                if row:
                     yield line, cells
 
     def _uncommented(self, cells: list[str]) -> list[str]:
@@ -171,23 +185,25 @@ class Table:
         """Whether a row cannot be one number such as 1,5 or 1 234.5."""
         return len(cells) > 1 and (self._separator not in ", " or "".join(cells).count(".") > 1)
 
-    def _heading_row(self, rows: list[list[str]], heading: str | None) -> int:
+    def _heading_row(self, rows: list[Row], heading: str | None) -> int:
         """Which row names the columns, or -1. Any above it are a title.
 
         A row of numbers with a gap or a typing error in it must not pass for one, or it would be dropped unseen.
         """
-        named = [
-            n for n, cells in enumerate(rows) if heading and _folded(heading) in map(_folded, self._uncommented(cells))
-        ]
-        if named:
-            return max(named, key=lambda n: len(rows[n]))
+        names = [list(map(_folded, self._uncommented(cells))) for _, cells in rows]
+        if named := [n for n, each in enumerate(names) if heading and _folded(heading) in each]:
+            return max(named, key=lambda n: len(names[n]))
         found, is_full = -1, False
-        for n, cells in enumerate(rows):
+        for n, (line, cells) in enumerate(rows):
             texts = [cell for cell in cells if _number(cell, None) is None]
-            is_short = len(cells) < len(rows[-1])
-            if not texts or (is_full and (is_short or texts != cells or len(cells) == 1)):
+            is_short = len(cells) < len(rows[-1][1])
+            if not texts or (is_full and (is_short or texts != cells)):
                 break
-            if any(_WORD.match(cell) and cell.lower() not in _GAPS for cell in texts):
+            # In a single column, a word under another is a bad value, unless something sets the two apart.
+            if is_full and len(cells) == 1 and line == rows[found][0] + 1 and not _NOTE.match(rows[found][1][0]):
+                break
+            words = [cell for cell in texts if _WORD.match(cell) and not _GAP.fullmatch(cell)]
+            if any(texts == cells or not re.search(r"\d", word) for word in words):  # 'about 9', 5 is data
                 found, is_full = n, not is_short
             elif not is_short:
                 break
