@@ -10,7 +10,7 @@ from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array
 from ctlc.compiler.graph import ONE, ZERO, Axis, Buffer, Node, Part, position, walk
 from ctlc.compiler.indexing import gather, is_computed, reduce, scatter, sum_over
-from ctlc.compiler.operations import apply, div, mul, neg, real, total, where
+from ctlc.compiler.operations import apply, div, mul, neg, total, where, where_equal
 
 SELECTIONS = ("where", "min", "max", "greatest", "least")
 _PARTIAL_FUNCTIONS = ("div", "sqrt", "log", "log1p", "pow", "exp", "sinh", "cosh", "mod", "floordiv")
@@ -133,6 +133,6 @@ def _with_shared_indices(part: Part, buffer: Buffer) -> Part:
         if is_computed(index):
             axis = Axis(f"d{dim}", buffer.shape[dim])
             indices[dim], over = position(axis), (*over, axis)
-            value = where(apply("eq", real(position(axis)), real(index)), value, 0)
+            value = where_equal(position(axis), index, value)
     used = {axis for index in indices for axis in index.axes}
     return Part(tuple(indices), sum_over(value, set(over) - used), graph.ordered(used))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from ctlc.compiler import graph
 from ctlc.compiler.graph import REDUCTIONS, ZERO, Axis, Node, Part, extent, intern, position, walk, whole
-from ctlc.compiler.operations import ELEMENTWISE, add, apply, clip, mul, product, real, total, where
+from ctlc.compiler.operations import ELEMENTWISE, add, apply, clip, mul, product, real, total, where, where_equal
 
 # Repeated parts could make either of these grow exponentially.
 _MOST_FACTORS = 32  # into which a product is opened
@@ -123,7 +123,7 @@ def _as_whole_array(targets: Sequence[Axis], part: Part) -> Node | None:
     fresh = {axis: position(Axis(f"{axis.name}'", axis.size)) for axis in part.over}
     value = gather(part.value, fresh)
     for axis, index in zip(targets, part.indices, strict=True):
-        value = where(apply("eq", real(position(axis)), real(gather(index, fresh))), value, 0)
+        value = where_equal(position(axis), gather(index, fresh), value)
     return sum_over(value, [index.data for index in fresh.values()])
 
 

@@ -136,4 +136,5 @@ class _Writer:
     def algorithm(self, plan: Plan) -> str:
         functions = [f"{function.name!r}: {self.function(function)}" for function in plan.functions]
         facts = pprint.pformat(plan.facts, width=110, sort_dicts=False)
-        return f"Algorithm(\n{_entries([facts, f'{{{chr(10)}{_entries(functions)}}}'])})"
+        table = f"{{\n{_entries(functions)}}}"
+        return f"Algorithm(\n{_entries([facts, table])})"

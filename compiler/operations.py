@@ -195,6 +195,11 @@ def clip(value: Operand, low: Operand, high: Operand) -> Node:
     return apply("min", apply("max", value, low), high)
 
 
+def where_equal(i: Node, j: Node, value: Operand, otherwise: Operand = 0) -> Node:
+    """A choice by whether two ints are equal, in the form that marks a diagonal matrix to `indexing`."""
+    return where(apply("eq", real(i), real(j)), value, otherwise)
+
+
 def sign(value: Operand) -> Node:
     return where(apply("lt", 0, value), 1, where(apply("lt", value, 0), -1, value))
 

@@ -9,7 +9,7 @@ from ctlc.compiler.arrays import Array
 from ctlc.compiler.derivatives import SELECTIONS, Slopes, takes_first
 from ctlc.compiler.graph import ZERO, Buffer, Node, Part, walk
 from ctlc.compiler.indexing import gather, reduce, scatter
-from ctlc.compiler.operations import apply, div, real, total, where
+from ctlc.compiler.operations import apply, div, total, where, where_equal
 
 
 class Tangent:
@@ -65,4 +65,4 @@ class Tangent:
 
 def unit_vector(size: int, index: Node) -> Array:
     """The direction of one coordinate. `index` is an int: a number, a loop's counter or a position along an axis."""
-    return arrays.build((size,), lambda each: where(apply("eq", real(each), real(index)), 1, 0))
+    return arrays.build((size,), lambda each: where_equal(each, index, 1))

@@ -1,6 +1,8 @@
 """Checks mutated gallery specs for some minutes of processor time. Only a SpecError may come out, and soon.
 
 python tests/campaign_mutated_specs.py --minutes 10 --seed 1
+
+Specs that are accepted are mutated again, and some have their code generated.
 """
 
 import argparse
@@ -10,15 +12,16 @@ import signal
 import time
 import traceback
 import warnings
-from collections import Counter
+from collections import Counter, deque
 
 from samples import ROOT
 
 from ctlc import SpecError
-from ctlc.build import verify
+from ctlc.build import generate_algorithm, verify
 from ctlc.compiler.checker import check_source
 from ctlc.compiler.checker.distributions import NAMES
 from ctlc.compiler.checker.functions import BUILTINS
+from ctlc.compiler.target import find_target
 from ctlc.dsl.tokens import FORMS
 
 PATIENCE = 20  # seconds of processor time for one spec
@@ -52,9 +55,9 @@ _STATEMENTS = [
 ]
 
 
-def mutant(choose):
-    text = choose.choice(_GALLERY)
-    for _ in range(choose.choice([1, 1, 1, 2, 2, 3])):
+def mutant(choose, parents=_GALLERY):
+    text = choose.choice(parents)
+    for _ in range(choose.choice([1, 1, 1, 1, 2])):
         text = choose.choice([_value_changed] * 5 + [_line_changed] * 2 + [_word_changed, _character_changed])(
             text, choose
         )
@@ -94,10 +97,12 @@ def _character_changed(text, choose):
     return text[:place] + choose.choice(_CHARACTERS) + text[place + choose.choice([0, 0, 1, len(text)]) :]
 
 
-def is_accepted(text):
+def is_accepted(text, generate=False):
     with warnings.catch_warnings(action="error"):
         try:
-            verify(check_source(text, folder=ROOT / "specs"))
+            verify(problem := check_source(text, folder=ROOT / "specs"))
+            for line in problem.solves[:generate]:
+                generate_algorithm(problem, line.algorithm, find_target("numba"), "ctlc")
         except SpecError as error:
             assert re.match(r"\S+, line \d+: ", str(error))
             return False
@@ -113,13 +118,15 @@ def main():
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--seed", type=int, default=1)
     arguments, counts, seen, slowest = parser.parse_args(), Counter(), set(), (0, "")
-    choose = random.Random(arguments.seed)
+    choose, accepted = random.Random(arguments.seed), deque(_GALLERY, 2000)
     signal.signal(signal.SIGVTALRM, _out_of_patience)
     while (began := time.process_time()) < 60 * arguments.minutes:
-        text = mutant(choose)
+        text = mutant(choose, accepted if choose.random() < 0.85 else _GALLERY)
         signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE)
         try:
-            counts["accepted" if is_accepted(text) else "refused"] += 1
+            is_sound = is_accepted(text, generate=choose.random() < 0.05)
+            counts["accepted" if is_sound else "refused"] += 1
+            accepted += [text] * is_sound
         except Exception as error:
             counts["failures"] += 1
             if (

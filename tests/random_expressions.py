@@ -98,7 +98,8 @@ class Expressions:
             other = self.pick(scope.counters)
             return self.pick([*within, f"({i} + 1) % {size}", f"(2 * {i} - {other} - 3) % {size}"])
         if scope.steps and self.one_in(3):
-            return f"floor({scope.steps} + 0.5) % {size}" if size < 4 else self.pick([scope.steps, f"-{scope.steps} - 1"])
+            within = [scope.steps, f"-{scope.steps} - 1"] * (size > 3)
+            return self.pick([f"floor({scope.steps} + 0.5) % {size}", *within])
         if self.one_in(2):
             return f"floor({size - 0.01} * sigmoid({sub(())}))" + self.pick(["", f" - {size}"])
         return str(self.below(2 * size) - size)
@@ -196,7 +197,9 @@ class Expressions:
         if kind == 0:
             return str([self.below(2 * size) - size for _ in range(count)])
         if kind == 1:
-            return f"({self.whole(size, sub, replace(scope, steps='t' * (scope.steps == 't')))} + range({count})) % {size}"
+            return (
+                f"({self.whole(size, sub, replace(scope, steps='t' * (scope.steps == 't')))} + range({count})) % {size}"
+            )
         return f"floor({size - 0.01} * sigmoid({sub((count,))}))"
 
     def _turns(self, count, element, sub, scope):

@@ -132,7 +132,9 @@ class _Writer:
             # A bare slice or product of the states tests that they are read before they are overwritten.
             drift = make.of(shape, make.below(2), scope) if make.one_in(2) else f"sin({self.value(shape, scope)})"
             if not self.continuous or (n and make.one_in(3)):
-                self.lines.append(f"next {name} = {make.pick(['', f'0.5 * {name} + '])}{drift}{' * dt' * self.continuous}")
+                self.lines.append(
+                    f"next {name} = {make.pick(['', f'0.5 * {name} + '])}{drift}{' * dt' * self.continuous}"
+                )
             else:
                 terms = [self.term(shape, each, own, scope) for each, own in differentials.items()]
                 self.lines.append(f"d{name} = {' + '.join([f'({drift}) dt', *terms])}")

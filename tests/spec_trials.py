@@ -49,7 +49,7 @@ def try_spec(source, ways):
                 f"{device}, unrolled to {unrolled}",
             )
             if (device, unrolled) == ("loops", 3):
-                _compare_second_derivatives(compiled.problem)
+                _compare_second_derivatives(compiled.problem, compiled.fixed)
 
 
 class Compiled:
@@ -57,14 +57,14 @@ class Compiled:
         self.problem = problem = check_source(source)
         self.loop, scope = ClosedLoop(problem), {}
         exec(model_source(problem, "simulate", "ctlc"), scope)
-        self._inputs = scope["MODEL"].resolve(model_data(problem), {})
-        steps = int(self._inputs["step count"])
+        self.fixed = scope["MODEL"].resolve(model_data(problem), {})
+        steps = int(self.fixed["step count"])
         self.sizes = defaultdict(int, _SIZES, steps=steps, points=steps + 1)
         hoisted = [hoist(forward_kernel(self.loop)), hoist(sweep_kernel(self.loop, stores_activations))]
         for function in [*(fixed for _, fixed in hoisted), *law_functions(problem)]:
             for name, array in function.results.items():
-                known = {buffer: self._inputs[buffer.name] for buffer in buffers_read(array.nodes)}
-                self._inputs[name] = evaluate(array, known | dict(self.sizes))
+                known = {buffer: self.fixed[buffer.name] for buffer in buffers_read(array.nodes)}
+                self.fixed[name] = evaluate(array, known | dict(self.sizes))
         self.kernels = [kernel for kernel, _ in hoisted]
 
     def print_all(self):
@@ -74,7 +74,7 @@ class Compiled:
 
     def results(self, device, trained):
         """Each table of means, and then of their prices, is found by repeating a kernel until it stands still."""
-        means, inputs = self.loop.means, self._inputs | trained
+        means, inputs = self.loop.means, self.fixed | trained
         inputs |= {b.name: np.zeros(sized(b.shape, self.sizes)) for mean in means for b in (mean.table, mean.prices)}
         results = {}
         for kernel, kind, suffix in (("forward", "table", "total"), ("sweep", "prices", "gradient")):
@@ -137,7 +137,7 @@ class _Plain:
         raise AssertionError(f"the slope on {way} is {slope}, but finite differences give {difference}")
 
 
-def _compare_second_derivatives(problem):
+def _compare_second_derivatives(problem, fixed):
     """Forward and reverse derivatives agree, for one step's outputs and again for their slope."""
     uniform, values = np.random.default_rng(0).uniform, {"step": 1, "paths": 1, **_SIZES}
     node = total([problem.running, *(arrays.inner(each.next, each.next) for each in problem.states)])
@@ -148,6 +148,6 @@ def _compare_second_derivatives(problem):
         node = total(arrays.inner(gradient.array(buffer), move) for buffer, move in moves.items())
         for buffer in buffers_read([node, forwards]):
             shape = sized(buffer.shape, _SIZES) + (1,) * (buffer.level == Level.PATH)
-            values.setdefault(buffer, uniform(0.05, 0.3, shape))
+            values.setdefault(buffer, fixed.get(buffer.name, uniform(0.05, 0.3, shape)))
         both = evaluate(arrays.stack([arrays.scalar(node), arrays.scalar(forwards)]), values)
         np.testing.assert_allclose(*both, 1e-7, 1e-9, equal_nan=False, err_msg=f"{order} derivatives")

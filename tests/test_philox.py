@@ -3,6 +3,7 @@
 import numba
 import numpy as np
 import pytest
+from numpy_reference import philox
 
 from ctlc.backends.numba.runtime.lanes import lane_count
 from ctlc.backends.numba.runtime.philox import fill_normal, fill_uniform
@@ -42,12 +43,7 @@ def uniforms(dtype, blocks, block, path, stream, sweep, seed):
     counter = np.broadcast_arrays(
         path + np.arange(lane_count(dtype)), block + np.arange(blocks)[:, None], stream, sweep
     )
-    a, b, c, d = (word.astype(np.uint64) & LOW for word in counter)
-    for r in range(10):
-        p, q = a * 0xD2511F53, c * 0xCD9E8D57
-        k0, k1 = (seed + r * 0x9E3779B9) & LOW, ((seed >> 32) + r * 0xBB67AE85) & LOW
-        a, b, c, d = (q >> 32) ^ b ^ k0, q & LOW, (p >> 32) ^ d ^ k1, p & LOW
-    return (np.stack([a, b, c, d], axis=1) + 0.5) / 2**32
+    return (np.stack(philox(counter, seed), axis=1) + 0.5) / 2**32
 
 
 def counter_giving(words):

@@ -11,7 +11,7 @@ from ctlc.compiler.indexing import rebuild
 from ctlc.compiler.operations import apply, div, mul, neg, real, sub, where
 from ctlc.compiler.problem import STEP
 
-_SLACK = 5e-7  # relative to t: a few roundings in float32, so that both precisions decide alike
+SLACK = 5e-7  # relative to t: a few roundings in float32, so that both precisions decide alike
 
 
 class Clock:
@@ -64,7 +64,7 @@ class Clock:
 
     def _around(self, node: Node) -> tuple[Node, Node] | None:
         if node is real(STEP):
-            return mul(1 - _SLACK, node), mul(1 + _SLACK, node)
+            return mul(1 - SLACK, node), mul(1 + SLACK, node)
         sides = self._known_sides(node.args)
         if sides is None or (node.op == "load" and node.data.level > Level.FIXED):
             return None

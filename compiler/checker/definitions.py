@@ -12,6 +12,7 @@ from ctlc.compiler.arrays import Array, Shape
 from ctlc.compiler.checker import distributions, shapes
 from ctlc.compiler.checker.expressions import Evaluator, check_local_name
 from ctlc.compiler.checker.ordering import in_order
+from ctlc.compiler.checker.undeclared import check_callable, unknown_name
 from ctlc.compiler.checker.usage import OF_STEP, Use, admit
 from ctlc.compiler.graph import Buffer, Level, position
 from ctlc.compiler.problem import PARTICLE, Draw, Param
@@ -114,9 +115,9 @@ class Definitions:
             local.add(parameter.text)
         for name in syntax.free_names(function.body, frozenset([*local, "None"])):
             if isinstance(name, syntax.Call):
-                self.evaluator.check_callable(name, frozenset(local))
+                check_callable(self.evaluator, name, frozenset(local))
             elif name.text not in self.declarations and name.text not in self.evaluator.values:
-                raise self.evaluator.unknown_name(name, frozenset(local))
+                raise unknown_name(self.evaluator, name, frozenset(local))
 
     def _shape(self, declaration: Declaration) -> Shape:
         sizes = []

@@ -13,7 +13,7 @@ from ctlc.compiler.checker.jumps import jumps
 from ctlc.compiler.checker.linearity import Linearity
 from ctlc.compiler.checker.usage import Use, value_for
 from ctlc.compiler.graph import ONE, ZERO, Buffer, Level, Node, buffers_read, load
-from ctlc.compiler.operations import apply, mul, real, where
+from ctlc.compiler.operations import apply, mul, where_equal
 from ctlc.compiler.problem import DT, Draw, Jumps, Motion
 from ctlc.dsl import syntax
 
@@ -117,7 +117,7 @@ def _correlation_factor(definitions: Definitions, written: syntax.Expression, no
     matrix, shape = value_for(definitions.evaluator, written, Use("a correlation")), normals.shape * 2
     if not matrix.shape:
         common = matrix.node
-        matrix = arrays.build(shape, lambda i, j: where(apply("eq", real(i), real(j)), ONE, common))
+        matrix = arrays.build(shape, lambda i, j: where_equal(i, j, ONE, common))
     if matrix.shape != shape:
         message = f"the correlation has {shapes.describe(matrix.shape)}, but there are {normals.size} noises"
         raise span.error(message, f"give a matrix of {shapes.describe(shape)}, or one number for every pair")

@@ -13,9 +13,9 @@ from ctlc.compiler.arrays import Array, Shape, elementwise
 from ctlc.compiler.checker import linear_algebra, shapes
 from ctlc.compiler.checker.arguments import Arguments
 from ctlc.compiler.checker.context import Source
-from ctlc.compiler.checker.shapes import describe
+from ctlc.compiler.checker.shapes import describe, is_scale
 from ctlc.compiler.graph import Node
-from ctlc.compiler.operations import add, apply, div, is_finite, mul, neg, sub, total, where
+from ctlc.compiler.operations import add, apply, div, mul, neg, sub, total, where
 from ctlc.dsl import syntax
 from ctlc.dsl.errors import suggestion
 
@@ -55,10 +55,6 @@ def law(evaluator: Evaluator, expression: syntax.Expression, scope: Scope | None
         raise expression.span.error("this is not a distribution", f"write {forms[name]}" if name in forms else hint)
     parameters, make = _LAWS[name]
     return make(Arguments(evaluator, expression, scope or {}, parameters))
-
-
-def is_scale(node: Node) -> Node:
-    return apply("and", apply("le", 0, node), is_finite(node))
 
 
 def _scale(call: Arguments, name: str) -> Array:

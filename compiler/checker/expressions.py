@@ -10,16 +10,17 @@ import numpy as np
 
 from ctlc.compiler import arrays, indexing
 from ctlc.compiler.arrays import Array, Shape
-from ctlc.compiler.checker import distributions, functions, limits, linear_algebra, shapes
+from ctlc.compiler.checker import functions, limits, linear_algebra, shapes
 from ctlc.compiler.checker.arguments import Arguments
 from ctlc.compiler.checker.context import Context, is_closed, is_fixed
 from ctlc.compiler.checker.linearity import Form, Linearity
 from ctlc.compiler.checker.shapes import as_number, as_test, describe
 from ctlc.compiler.checker.subscripts import Pick, Subscript, subscript
+from ctlc.compiler.checker.undeclared import check_callable, unknown_name
 from ctlc.compiler.graph import Axis, Node, position, whole
 from ctlc.compiler.operations import apply, neg, where
 from ctlc.dsl import syntax
-from ctlc.dsl.errors import Span, suggestion
+from ctlc.dsl.errors import Span
 from ctlc.dsl.habits import hint_at
 from ctlc.stdlib.runtime.errors import SpecError
 
@@ -32,12 +33,6 @@ _ARITHMETIC = {
     syntax.ADJACENT: "mul",
 }
 _COMPARISONS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">": "lt", ">=": "le"}
-_OTHER_SPELLINGS = {
-    **{"ln": "log(x)", "arctan": "atan(x)", "arctan2": "atan2(y, x)", "pow": "a^b", "power": "a^b"},
-    **{"maximum": "max(a, b)", "minimum": "min(a, b)", "where": "a if test else b", "transpose": "A.T"},
-    **{"arcsin": "asin(x)", "arccos": "acos(x)", "var": "E((x - E(x))^2)", "std": "sqrt(E((x - E(x))^2))"},
-    **dict.fromkeys(("rand", "randn", "random"), "`noise N ~ DIST` for a fresh draw each step, and use N"),
-}
 
 
 class _NeedsUnrolling(SpecError):
@@ -92,37 +87,6 @@ class Evaluator:
         hint = f"only a loop of at most {limits.LONGEST_UNROLLED_LOOP} is written out; work on whole arrays instead"
         return _NeedsUnrolling(span.describe(f"{what} cannot depend on the variable of a long loop", hint))
 
-    def unknown_name(self, name: syntax.Name, scope: Scope | frozenset[str]) -> SpecError:
-        text = name.text
-        if text in self.misuses:
-            return name.span.error(*self.misuses[text])
-        if text in self.functions or text in functions.BUILTINS:
-            return name.span.error(f"{text} is a function, and no value has that name", f"call it: {text}(...)")
-        otherwise = f"declare it, as in `param {text} = 1`"
-        known = [*scope, *sorted(self.declared), *self.values]
-        if self.linearity and text.startswith("d") and text[1:].isidentifier():
-            otherwise += f"; a differential needs its `noise {text[1:]}` or `state {text[1:]}`"
-        if self.linearity and text.endswith("dt") and text[:-2] in known:
-            hint = f"put a space before the differential: {text[:-2]} dt"
-        else:
-            hint = suggestion(text, known, hint_at(name.span, otherwise))
-        return name.span.error(f"{text} is not declared", hint)
-
-    def check_callable(self, call: syntax.Call, scope: Scope | frozenset[str]) -> None:
-        name = call.function
-        if name in self.functions or name in functions.BUILTINS:
-            return
-        if name in scope or name in self.declared:
-            hint = hint_at(call.span, f"a product needs its *; an index is {name}[i]")
-            raise call.span.error(f"{name} is a value, not a function", hint)
-        if name in distributions.NAMES:
-            hint = f"draw from it with `noise N ~ {name}(...)` or `state x ~ {name}(...)`"
-            raise call.span.error(f"{name} is a distribution, not a value", hint)
-        hint = suggestion(name, [*self.functions, *functions.BUILTINS], f"define it with `let {name}(x) = ...`")
-        raise call.span.error(
-            f"there is no function {name}", f"write {_OTHER_SPELLINGS[name]}" if name in _OTHER_SPELLINGS else hint
-        )
-
     def _checked(self, result: Array, span: Span, operands: Sequence[tuple[Array, Span]] = ()) -> Array:
         copies = math.prod(int(axis.size) for axis in self._loops if any(axis in node.axes for node in result.nodes))
         shapes.check_size(result.shape, span, copies)
@@ -140,7 +104,7 @@ class Evaluator:
             case syntax.Name():
                 found = scope.get(expression.text) or self.values.get(expression.text)
                 if found is None:
-                    raise self.unknown_name(expression, scope)
+                    raise unknown_name(self, expression, scope)
                 return found
             case syntax.Unary(symbol="not"):
                 return self._test(
@@ -185,10 +149,7 @@ class Evaluator:
             symbol, span = operator.symbol, operator.span
             if symbol in ("and", "or") and self._decided(result) is (symbol == "or"):
                 return self._test(arrays.scalar(symbol == "or"))
-            left, right = (
-                result,
-                self._factor(operand, scope) if symbol == syntax.ADJACENT else self.value(operand, scope),
-            )
+            left, right = result, (self._factor if symbol == syntax.ADJACENT else self.value)(operand, scope)
             if symbol in ("and", "or"):
                 self._require_one_shape(chain, left, (), right.shape)
                 result = self._test(shapes.combine(span, functools.partial(_connect, symbol), left, right))
@@ -244,7 +205,7 @@ class Evaluator:
         raise _NeedsUnrolling(choice.span.describe(message, hint))
 
     def _call(self, call: syntax.Call, scope: Scope) -> Array:
-        self.check_callable(call, scope)
+        check_callable(self, call, scope)
         if call.function not in self.functions:
             parameters, builtin = functions.BUILTINS[call.function]
             return builtin(Arguments(self, call, scope, parameters))

@@ -12,7 +12,7 @@ from ctlc.compiler.checker import averages, data, families, linear_algebra, shap
 from ctlc.compiler.checker.arguments import Arguments
 from ctlc.compiler.checker.shapes import describe
 from ctlc.compiler.graph import ONE, ZERO, Node
-from ctlc.compiler.operations import add, apply, clip, div, mul, real, sub, where
+from ctlc.compiler.operations import add, apply, clip, div, mul, real, sub, where, where_equal
 
 Builtin = Callable[[Arguments], Array]
 BUILTINS: dict[str, tuple[list[str], Builtin]] = {}
@@ -170,16 +170,12 @@ def _trace(call: Arguments) -> Array:
     return arrays.reduce("sum", linear_algebra.diagonal(_of_rank(call, "M", (2,), "a matrix")))
 
 
-def _on_diagonal(i: Node, j: Node, value: Node) -> Node:
-    return where(apply("eq", real(i), real(j)), value, ZERO)
-
-
 @_builtin("diag", "x")
 def _diag(call: Arguments) -> Array:
     x = _of_rank(call, "x", (1, 2), "a vector or a matrix")
     if len(x.shape) == 2:
         return linear_algebra.diagonal(x)
-    return arrays.build(x.shape * 2, lambda i, j: _on_diagonal(i, j, x.at(j)))
+    return arrays.build(x.shape * 2, lambda i, j: where_equal(i, j, x.at(j)))
 
 
 def _new_shape(call: Arguments, sizes: list[int]) -> tuple[int, ...]:
@@ -192,7 +188,7 @@ def _new_shape(call: Arguments, sizes: list[int]) -> tuple[int, ...]:
 @_builtin("eye", "n m?")
 def _eye(call: Arguments) -> Array:
     shape = _new_shape(call, [call.whole("n"), call.whole("m" if "m" in call else "n")])
-    return arrays.build(shape, lambda i, j: _on_diagonal(i, j, ONE))
+    return arrays.build(shape, lambda i, j: where_equal(i, j, ONE))
 
 
 @_builtin("zeros", "size...")

@@ -51,7 +51,7 @@ def _expected(definitions: Definitions, written: syntax.Expression, shape: Shape
     context, span = definitions.context, written.span
     rate = value_for(definitions.evaluator, written, Use("the rate of jumps", OF_STEP))
     shapes.check_fit(rate.shape, shape, span, name)
-    context.require_that(distributions.is_scale, [rate], "the rate of jumps must be finite and not negative", span)
+    context.require_that(shapes.is_scale, [rate], "the rate of jumps must be finite and not negative", span)
     expected = rate.map(lambda node: mul(node, load(DT)))
     message = "a step may expect at most one jump, so use at least rate * horizon steps; rate * dt is above 1"
     context.require_that(lambda node: apply("le", node, _MOST_EXPECTED), [expected], message, span)

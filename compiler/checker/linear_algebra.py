@@ -124,9 +124,9 @@ def _from_rows(rows: list[list[Node]]) -> Array:
 
 
 def _gauss_jordan(matrix: Array, size: int) -> Array:
-    span = range(size)
-    rows = [[matrix.at(i, j) for j in span] + [ONE if i == j else ZERO for j in span] for i in span]
-    for k in span:
+    every = range(size)
+    rows = [[matrix.at(i, j) for j in every] + [ONE if i == j else ZERO for j in every] for i in every]
+    for k in every:
         for i in range(k + 1, size):
             if rows[i][k] is not ZERO:
                 swap = apply("lt", apply("abs", rows[k][k]), apply("abs", rows[i][k]))

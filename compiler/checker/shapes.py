@@ -74,6 +74,10 @@ def is_positive(number: Node) -> Node:
     return apply("and", apply("lt", 0, number), is_finite(number))
 
 
+def is_scale(number: Node) -> Node:
+    return apply("and", apply("le", 0, number), is_finite(number))
+
+
 def transpose(array: Array, order: Sequence[int] | None = None) -> Array:
     """The array whose dimension n is dimension `order[n]` of this one; by default they are reversed."""
     dims = list(reversed(range(len(array.shape))) if order is None else order)

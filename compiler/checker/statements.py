@@ -72,10 +72,8 @@ def build_problem(statements: Statements, top: Span, context: Context, consts: M
     _add_reports(problem, evaluator, _equations(statements, "report"))
     if entropy := _only(statements, syntax.Entropy, "entropy"):
         context.owner = "entropy"
-        problem.entropy, problem.entropy_span = (
-            timing.not_negative(definitions, entropy.value, "the entropy"),
-            entropy.span,
-        )
+        problem.entropy = timing.not_negative(definitions, entropy.value, "the entropy")
+        problem.entropy_span = entropy.span
     _add_features(problem, context)
     add_references(problem, definitions, _all(statements, syntax.Reference))
     problem.basis = basis(evaluator, _all(statements, syntax.Basis))

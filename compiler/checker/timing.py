@@ -11,7 +11,7 @@ import numpy as np
 from ctlc.compiler import arrays
 from ctlc.compiler.checker.definitions import Definitions
 from ctlc.compiler.checker.limits import MOST_STEPS
-from ctlc.compiler.checker.shapes import is_positive
+from ctlc.compiler.checker.shapes import is_positive, is_scale
 from ctlc.compiler.checker.usage import Use, scalar_for
 from ctlc.compiler.graph import ONE, Buffer, Level, Node, const, load
 from ctlc.compiler.operations import add, apply, div, is_finite, mul, neg, sub
@@ -85,12 +85,8 @@ def steps_and_dt(definitions: Definitions, line: syntax.Horizon, continuous: boo
 
 def not_negative(definitions: Definitions, expression: syntax.Expression, what: str) -> Node:
     value = scalar_for(definitions.evaluator, expression, Use(what))
-    definitions.context.require_that(
-        lambda node: apply("and", apply("le", 0, node), is_finite(node)),
-        [arrays.scalar(value)],
-        f"{what} must be finite and not negative",
-        expression.span,
-    )
+    message = f"{what} must be finite and not negative"
+    definitions.context.require_that(is_scale, [arrays.scalar(value)], message, expression.span)
     return value
 
 

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 
 from ctlc.compiler import arrays
 from ctlc.compiler.arrays import Array, Shape
-from ctlc.compiler.checker import distributions, linear_algebra, shapes
+from ctlc.compiler.checker import linear_algebra, shapes
 from ctlc.compiler.checker.arguments import Arguments
 from ctlc.compiler.checker.definitions import Definitions, place_of
 from ctlc.compiler.checker.usage import Use, value_for
-from ctlc.compiler.graph import ZERO, Node, buffers_read
-from ctlc.compiler.operations import apply, is_finite, mul, real, where
+from ctlc.compiler.graph import Node, buffers_read
+from ctlc.compiler.operations import apply, is_finite, mul, where_equal
 from ctlc.compiler.problem import Problem, Unknown
 from ctlc.dsl import syntax
 from ctlc.dsl.errors import Span
@@ -45,9 +45,9 @@ def unknowns(definitions: Definitions, lines: Iterable[syntax.Unknown]) -> list[
 def _of_deviations(call: Arguments, shape: Shape, size: int, name: str) -> Array:
     span = call.given["sd"].span
     sd = value_for(call.evaluator, call.given["sd"], _USE)
-    call.context.require_that(distributions.is_scale, [sd], "the sd of normal must be finite and not negative", span)
+    call.context.require_that(shapes.is_scale, [sd], "the sd of normal must be finite and not negative", span)
     variances = arrays.flatten([shapes.fit(sd, shape, span, name)]).map(lambda node: mul(node, node))
-    return arrays.build((size, size), lambda i, j: where(apply("eq", real(i), real(j)), variances.at(j), ZERO))
+    return arrays.build((size, size), lambda i, j: where_equal(i, j, variances.at(j)))
 
 
 def _of_matrix(call: Arguments, shape: Shape, size: int, name: str) -> Array:
@@ -63,8 +63,8 @@ def _of_matrix(call: Arguments, shape: Shape, size: int, name: str) -> Array:
         raise span.error(message, f"give a matrix of {shapes.describe((size, size))}")
 
     def element(i: Node, j: Node) -> Node:
-        same_row = apply("eq", real(apply("floordiv", i, width)), real(apply("floordiv", j, width)))
-        return where(same_row, matrix.at(apply("mod", i, width), apply("mod", j, width)), ZERO)
+        entry = matrix.at(apply("mod", i, width), apply("mod", j, width))
+        return where_equal(apply("floordiv", i, width), apply("floordiv", j, width), entry)
 
     return arrays.build((size, size), element)
 

@@ -7,14 +7,14 @@ from collections.abc import Mapping
 
 from ctlc.compiler import graph
 from ctlc.compiler.arrays import Array
-from ctlc.compiler.checker.clock import _SLACK
+from ctlc.compiler.checker.clock import SLACK
 from ctlc.compiler.graph import ONE, Level, Node, walk
 from ctlc.compiler.indexing import rebuild
 from ctlc.compiler.operations import apply, real
 from ctlc.compiler.problem import STEP, Problem
 
 _HALF, _LOWEST, _HIGHEST = map(graph.const, (0.5, -math.inf, math.inf))
-_TIME_FACTORS = {graph.const(1 - _SLACK), graph.const(1 + _SLACK)}
+_TIME_FACTORS = {graph.const(1 - SLACK), graph.const(1 + SLACK)}
 
 
 class Plain:
