@@ -83,6 +83,30 @@ def test_a_barrier_that_few_paths_cross():
     assert result.value.mean == pytest.approx(optimum, rel=0.02)
 
 
+def test_an_action_that_pays_only_where_few_paths_go():
+    """A Bermudan put. Early on, no sampled path is off its bound, so only later times can show when to exercise."""
+    result = ctlc.compile(
+        source="""
+            state S = 100
+            state alive = 1
+            control rate in [0, 25]
+            noise W
+            horizon 1 steps 25
+            discount rate 0.06
+            dS = 0.06 * S dt + 0.2 * S dW
+            dalive = -rate * alive dt
+            reward running = rate * alive * max(100 - S, 0)
+            reward terminal = alive * max(100 - S, 0)
+        """
+    ).solve(particles=8)
+    prices, draws = np.linspace(20, 300, 1401), norm.ppf((np.arange(200) + 0.5) / 200)
+    values = payoffs = np.maximum(100 - prices, 0)
+    for _ in range(25):
+        ahead = np.interp(np.outer(prices, 1.0024 + 0.04 * draws / draws.std()), prices, values).mean(axis=1)
+        values = np.maximum(payoffs, np.exp(-0.0024) * ahead)
+    assert result.value.mean == pytest.approx(np.interp(100, prices, values), rel=0.003)
+
+
 def test_a_jump_that_no_noise_smooths_is_refused():
     source = "state x = 1\ncontrol u\nhorizon 3\nnext x = x + u\ncost running = x^2 + (1 if abs(u) > 0.1 else 0)"
     with pytest.raises(ctlc.SolveError, match="line 5: the cost jumps"):
@@ -115,7 +139,9 @@ SKEWED = "learn a = 0\nstate x = 0\nnoise W\nhorizon 1 steps 1\ndx = (1 + a) dW\
 
 def test_a_jump_where_a_path_passes_a_mean():
     """Alone, a path is always at its own mean."""
-    result = ctlc.compile(source=SKEWED + "cost terminal = E(x > E(x) + 1) + a^2 / 2").solve()
+    result = ctlc.compile(source=SKEWED + "cost terminal = E(x > E(x) + 1) + a^2 / 2").solve(
+        iterations=100, eval_paths=1024
+    )
     choices = np.linspace(-0.9, 0, 901)
     assert result.learned["a"] == pytest.approx(
         choices[np.argmin(norm.sf(1 / (1 + choices)) + choices**2 / 2)], abs=0.03
@@ -129,5 +155,7 @@ def test_a_jump_in_a_mean_itself_is_refused():
 
 def test_a_jump_that_is_only_reported_is_no_trouble():
     source = SKEWED.replace("learn a = 0", "weights w\nlet a = avg(w)")
-    result = ctlc.compile(source=source + "cost terminal = x^2 + a^2\nreport high = E(x > 1)").solve(iterations=60)
+    result = ctlc.compile(source=source + "cost terminal = x^2 + a^2\nreport high = E(x > 1)").solve(
+        iterations=60, eval_paths=1024
+    )
     assert result.particles["w"].mean() == pytest.approx(-0.5, abs=0.03)

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import euler
-from .barriers import cross_barrier, meets_barrier
 from .constraints import Constraints
 from .flow import flow
 from .heat import Heat
 from .law_space import LawSpace, ShakenLawSpace
 from .network import add_neurons
 from .search import Search
+from .second_search import search_again
 from .space import DifferenceSpace, ShakenSpace, Space
 from .trust import find_trouble
 from .units import refresh
@@ -32,18 +32,16 @@ def optimise(search: Search, heat: Heat | None) -> np.ndarray | None:
     refresh(search)
     constraints = Constraints(search) if facts["constraints"] else None
     trouble = find_trouble(search) if fallback and (facts["switches"] or facts["roots"]) else None
+    first, kind = search.saved(), LawSpace if facts["law"] else Space
     if not trouble:
-        first = search.saved()
-        _descend(search, heat, LawSpace if facts["law"] else Space, constraints)
+        _descend(search, heat, kind, constraints)
         trouble = watch.extra("test that its gradients can be trusted", lambda: find_trouble(search))
         search.restart_budget()
-        if not (trouble or search.resumed) and watch.used() < 1 and meets_barrier(search):
-            search.restart_budget(3)
-            cross_barrier(search, first, search.point.sizes["neurons"])
     if trouble:
         if not (trouble.smoothed and fallback) or (search.planned and search.history):
             raise trouble.error
-        _descend(search, heat, fallback, constraints)
+        _descend(search, heat, kind := fallback, constraints)
+    search_again(search, first, kind)
     return constraints.conclude() if constraints else None
 
 
