@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from known_answers.finite import CROWD
 from scipy import special, stats
 
 import ctlc
@@ -35,6 +36,14 @@ def test_a_mean_in_the_dynamics(backend):
     assert_covers(result.reports["moments"], [2 * 0.95**10, variance], within=0.02)
     alone = result.simulate(paths=1).states["x"]
     assert alone.shape == (1, 11)
+
+
+def test_means_settle_as_closely_in_any_units():
+    solver = ctlc.compile(source=CROWD)
+    natural, *others = (
+        solver.solve(paths=1024, params={"steps": 100, **units}).value.mean for units in ({}, {"ORIGIN": 1e6}, {"X": 1e-6})
+    )
+    assert others == pytest.approx([natural] * 2, rel=1e-4)
 
 
 def test_costs_at_given_times():

@@ -28,7 +28,7 @@ _SHARE = Buffer("share of step", (), Level.PATH)  # time, as one more coordinate
 _WHOLE_PATHS = apply("lt", 0, real(graph.integer("whole paths")))  # each path then stops by lot, or not at all
 _NEGLIGIBLE = 20  # the exponent beyond which a bridge does not cross
 _ALONG_STEP = 1e-4  # the weight of the step's own direction, which leads to the boundary where no noise does
-_ROUNDING = 5e-7  # a few roundings in float32
+_ROUNDING_32, _ROUNDING_64 = 5e-7, 1e-15  # a few roundings in each precision
 
 Point = dict[Buffer, Array]
 
@@ -77,6 +77,11 @@ def _ratio(top: Node, bottom: Node) -> Node:
     return where(apply("lt", 0, bottom), div(top, bottom), 0)
 
 
+def _rounding(size: Node) -> Node:
+    """One kernel serves both precisions, and tells them apart by whether a small change is lost."""
+    return mul(size, where(apply("eq", add(size, mul(1e-10, size)), size), _ROUNDING_32, _ROUNDING_64))
+
+
 def _weighted(weight: Node, value: Node) -> Node:
     """A value that has no weight may be undefined."""
     return where(apply("lt", 0, weight), mul(weight, value), 0)
@@ -105,9 +110,8 @@ class _Step:
         if test.op == "not":
             return self.crossing(test.args[0], not negated)
         if test.op in ("eq", "ne") or not graph.dependents([test], self._shocks):
-            holds = (
-                apply("not", test) if negated else test
-            )  # one that holds at one end only, as on a date, opens no step
+            # One that holds at one end only, as on a date, opens no step.
+            holds = apply("not", test) if negated else test
             return self._at_start(where(apply("and", holds, _at(holds, self._end)), 1, 0))
         if test.op in ("and", "or"):
             a, b = (self.crossing(each, negated) for each in test.args)
@@ -137,7 +141,7 @@ class _Step:
         outward = _combined(lambda x: neg(mul(size, x)), _moved(pull, stride, mul(_ALONG_STEP, change)))
         near = _moved(near, outward, _at(margin, near))
         left = _at(margin, near)
-        rounding = mul(_ROUNDING, total(apply("abs", side) for side in test.args))
+        rounding = _rounding(total(apply("abs", side) for side in test.args))
         slack = total([apply("abs", left), mul(1e-4, way), rounding])
         at, beyond = (_moved(near, outward, distance) for distance in (left, add(left, slack)))
         return _Crossing(chance, _chosen(test, self._start, at), _chosen(test, self._start, beyond))

@@ -36,14 +36,14 @@ state x = ORIGIN
 horizon T steps 8
 dx = 0.5 * X / T dt + X / sqrt(T) dW
 stop when x >= ORIGIN + X
-cost terminal = C * (x >= ORIGIN + X)
+cost terminal = C * (x >= ORIGIN + X and x < ORIGIN + 1.5 * X)
 """
 
 CROWD = f"""{UNITS}
 state x = ORIGIN + X
-horizon T steps 5
-dx = X * (E(z^2) / 2 - z) / T dt + X / sqrt(T) dW
-cost terminal = C * E(z^2)^2
+horizon T steps 20
+dx = (2 * (E(x) - x) - X * z) / T dt + X / sqrt(T) dW
+cost terminal = C * (z^2 + ((E(x) - ORIGIN) / X)^2)
 """
 
 STEPS, SHOCK = 5, 0.5
@@ -58,7 +58,7 @@ cost running = C * (u / U)^2 / T
 REGULATOR = STEERED + "cost terminal = C * z^2"
 GAIN = REGULATOR + "\nlearn k = 0\npolicy u = -k * (x - ORIGIN)"
 GOAL = STEERED + "constraint terminal x >= ORIGIN + 2 * X"
-MEAN_FIELD = STEERED + "cost terminal = C * ((z - E(z))^2 + 3 * E(z)^2)"
+MEAN_FIELD = STEERED + "cost terminal = C * ((x - E(x))^2 + 3 * (E(x) - ORIGIN)^2) / X^2"
 
 GIBBS = f"""{UNITS}
 param U = 1
@@ -89,13 +89,6 @@ def decayed(steps):
 
 def decayed_square(steps):
     return decayed(steps)[0] ** 2 + decayed(steps)[1]
-
-
-def crowd_square():
-    mean, variance = 1.0, 0.0
-    for _ in range(5):
-        mean, variance = 0.8 * mean + 0.1 * (mean**2 + variance), 0.64 * variance + 0.2
-    return (mean**2 + variance) ** 2
 
 
 def true_cost(terminal):
@@ -156,7 +149,7 @@ KNOWN = [
         seeds=40,
     ),
     Known("barrier", BARRIER, value, fixed(norm.cdf(-0.5) + np.e * norm.cdf(-1.5)), quick=FEW, seeds=100),
-    Known("crowd", CROWD, value, fixed(crowd_square()), quick={"paths": 2048}, seeds=10),
+    Known("crowd", CROWD, value, fixed(2 * 0.95**40 + 0.05 * (1 - 0.85**40) / (1 - 0.85**2)), quick={"paths": 2048}, seeds=10),
     Known("regulator", REGULATOR, value, SQUARE, 1 / 2 + LEAST_NOISE, quick=SHORT, seeds=10),
     Known("gain", GAIN, value, SQUARE, best_gain(), quick=SHORT, seeds=10),
     Known("goal", GOAL, value, true_cost(fixed(0)), 1.0, gap=0.03, quick=SHORT, seeds=5),

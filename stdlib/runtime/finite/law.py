@@ -20,6 +20,8 @@ from .tallies import Target, shortfalls, widened
 
 EXACT = 1e-9  # of the first change in the tables
 _CLOSE = 1e-3
+_ROUNDING = {"float32": 1e-6, "float64": 1e-14}
+_FEW = 64  # paths that replace a blind guess at the tables
 _GROUPS, _GROUPS_COMPARED = 16, 8
 _FIRST_GROUP, _LARGEST_GROUP = 512, 1 << 17
 _EXTRA_BUDGET = 4  # for the passes that the tables take, and for the variance that they add
@@ -29,13 +31,13 @@ def rollouts_of(run: Run, buffers: Values | None = None, sizes: Mapping[str, int
     return (LawRollouts if run.facts["law"] else Rollouts)(run, buffers or {}, sizes or {})
 
 
-def repeat_until_fixed(update: Callable[[Values], Values], tables: Values, run: Run, tolerance: float) -> Values:
+def repeat_until_fixed(update: Callable[[Values], Values], tables: Values, run: Run, precision: str, tolerance: float) -> Values:
     """Each update makes one more row exact, since a row depends only on earlier ones. Most need far fewer."""
     law, first = run.facts["law"], None
     for _ in range(law["depth"] * (run.steps + 1 if law["feeds back"] else 1)):
         found = update(tables)
         changes = np.array([np.abs(found[name] - tables[name]).max() for name in tables])
-        rounding = np.array([np.abs(table).max() for table in found.values()]) * (1e-6 if tolerance > 0.01 else 1e-14)
+        rounding = np.array([np.abs(table).max() for table in found.values()]) * _ROUNDING[precision]
         if first is not None and (changes <= tolerance * first + rounding).all():
             break
         if np.isfinite(changes).all():
@@ -86,7 +88,14 @@ class LawRollouts(Rollouts):
             outputs = [point.held().outputs(paths, precision, mirror=mirror) for paths, mirror in launches]
             return {name: np.sum([each[f"{name} total"] for each in outputs], axis=0) / count for name in tables}
 
-        tables = repeat_until_fixed(update, self.tables(), self.run, tolerance)
+        tables = self.tables()
+        # A blind guess may be off by any multiple of the states' spread, so a share of the first change is no tolerance.
+        if self.run.facts["law"]["feeds back"] and any(np.shape(self.buffers.get(n)) != tables[n].shape for n in tables):
+            if count > _FEW:
+                tables = self.settled(replace(launches[0][0], count=_FEW), precision).tables()
+            else:
+                tolerance = 0
+        tables = repeat_until_fixed(update, tables, self.run, precision, tolerance)
         return replace(point, buffers=point.buffers | tables), outputs
 
     def _with_fitting_multipliers(self) -> LawRollouts:

@@ -35,7 +35,7 @@ def priced(point: Rollouts, paths: Paths, precision: str = "float64", tolerance:
         totals = {name: [each[f"{name.removesuffix('prices')}means gradient"] for each in found] for name in prices}
         return {name: run.device.to_numpy(sum(parts)) / count for name, parts in totals.items()}
 
-    return changed(settled, repeat_until_fixed(update, point.tables("prices"), run, tolerance))
+    return changed(settled, repeat_until_fixed(update, point.tables("prices"), run, precision, tolerance))
 
 
 class LawSpace(Space):
