@@ -41,7 +41,8 @@ def test_a_mean_in_the_dynamics(backend):
 def test_means_settle_as_closely_in_any_units():
     solver = ctlc.compile(source=CROWD)
     natural, *others = (
-        solver.solve(paths=1024, params={"steps": 100, **units}).value.mean for units in ({}, {"ORIGIN": 1e6}, {"X": 1e-6})
+        solver.solve(paths=1024, params={"steps": 100, **units}).value.mean
+        for units in ({}, {"ORIGIN": 1e6}, {"X": 1e-6})
     )
     assert others == pytest.approx([natural] * 2, rel=1e-4)
 

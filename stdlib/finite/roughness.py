@@ -48,8 +48,8 @@ class Suspects:
         self._active = graph.dependents(self._running + self._terminal, steered)
         # The tests within a constraint's penalty are known to make no jump.
         penalised = [constraint.span for constraint in problem.constraints]
-        means = [each for each in (*problem.expectations, *problem.distances) if each.span not in penalised]
-        steered += downstream({each.buffer: each.value.nodes for each in means}, steered)
+        means = {each.buffer: each.value.nodes for each in problem.expectations if each.span not in penalised}
+        steered += downstream(means | {each.buffer: each.value.nodes for each in problem.distances}, steered)
         self._active_with_means = graph.dependents(self._running + self._terminal, steered)
 
     def roots(self) -> list[Span]:

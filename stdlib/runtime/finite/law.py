@@ -31,7 +31,9 @@ def rollouts_of(run: Run, buffers: Values | None = None, sizes: Mapping[str, int
     return (LawRollouts if run.facts["law"] else Rollouts)(run, buffers or {}, sizes or {})
 
 
-def repeat_until_fixed(update: Callable[[Values], Values], tables: Values, run: Run, precision: str, tolerance: float) -> Values:
+def repeat_until_fixed(
+    update: Callable[[Values], Values], tables: Values, run: Run, precision: str, tolerance: float
+) -> Values:
     """Each update makes one more row exact, since a row depends only on earlier ones. Most need far fewer."""
     law, first = run.facts["law"], None
     for _ in range(law["depth"] * (run.steps + 1 if law["feeds back"] else 1)):
@@ -89,8 +91,9 @@ class LawRollouts(Rollouts):
             return {name: np.sum([each[f"{name} total"] for each in outputs], axis=0) / count for name in tables}
 
         tables = self.tables()
-        # A blind guess may be off by any multiple of the states' spread, so a share of the first change is no tolerance.
-        if self.run.facts["law"]["feeds back"] and any(np.shape(self.buffers.get(n)) != tables[n].shape for n in tables):
+        blind = any(len(self.buffers.get(name, ())) != len(table) for name, table in tables.items())
+        # A blind guess may be off by any multiple of the states' spread, so no share of its error is small enough.
+        if blind and self.run.facts["law"]["feeds back"]:
             if count > _FEW:
                 tables = self.settled(replace(launches[0][0], count=_FEW), precision).tables()
             else:

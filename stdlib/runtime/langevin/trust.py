@@ -12,7 +12,6 @@ from ..device import Paths
 from ..errors import Place, SolveError, located
 from ..finite.law import LawRollouts
 from ..finite.rollouts import Rollouts
-from ..model import Values
 from .search import Search
 from .units import Line, random_line
 
@@ -87,7 +86,7 @@ def _jump(search: Search, follows: bool) -> tuple[Place, bool] | None:
     return None
 
 
-def _jumps_between(line: Line, path: Paths, key: str, left: float, right: float, scales: Values) -> bool:
+def _jumps_between(line: Line, path: Paths, key: str, left: float, right: float, scales: dict[str, float]) -> bool:
     """Whether any of the outputs that have `scales` jumps where the output `key` changes."""
     at_left, at_right, gaps = line(left).outputs(path), line(right).outputs(path), []
     for _ in range(_BISECTIONS):
