@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import interpolate, special
+from known_answers.relaxed import gears_on_a_grid
 
 import ctlc
 
@@ -95,23 +95,6 @@ def test_the_classical_solution_is_the_limit_of_zero_entropy():
     assert gaps[0] > 5 * gaps[1] > 25 * gaps[2] and gaps[3] < 2e-3
     assert widths[0] > 2 * widths[1] > 10 * widths[2] > 50 * widths[3]
     assert close(runs[3].objective, classical.value.mean)
-
-
-def gears_on_a_grid():
-    """Soft dynamic programming. The adjoint at each point is found by iteration, which contracts here."""
-    x, u, dt, tau = np.linspace(-4, 4, 161), np.linspace(-3, 3, 241), 0.1, 0.2
-    nodes, weights = np.polynomial.hermite_e.hermegauss(21)
-    logs = -((u**2 - 1) ** 2) / tau - u**2 / 2 + np.log((u[1] - u[0]) / np.sqrt(2 * np.pi))
-    value = x**2
-    for _ in range(10):
-        later = interpolate.CubicSpline(x, value)(x[:, None] + 0.5 * dt**0.5 * nodes) @ weights / weights.sum()
-        later, y = interpolate.CubicSpline(x, later), np.zeros_like(x)
-        for _ in range(60):
-            law = special.softmax(logs - np.outer(y, u) / tau, axis=1)
-            y += 0.3 * (later(x + dt * law @ u, 1) - y)
-        free = -tau * special.logsumexp(logs - np.outer(y, u) / tau, axis=1)
-        value = dt * (x**2 + free - y * (law @ u)) + later(x + dt * law @ u)
-    return np.interp(0.3, x, value), law[82] @ (u > 0), x[82]
 
 
 def test_a_law_with_two_modes(backend):
