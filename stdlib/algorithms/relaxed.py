@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ctlc.compiler import arrays, graph
-from ctlc.compiler.arrays import Array, scalar
+from ctlc.compiler.arrays import scalar
 from ctlc.compiler.problem import Problem
 from ctlc.compiler.program import Plan
 from ctlc.compiler.target import Target
@@ -13,7 +13,7 @@ from ctlc.stdlib.finite.closed_loop import ClosedLoop
 from ctlc.stdlib.finite.rollout import finite_horizon_objection, forward_kernel, rollout_facts
 from ctlc.stdlib.relaxed.actions import coordinate_count
 from ctlc.stdlib.relaxed.functions import host_facts, host_functions
-from ctlc.stdlib.relaxed.hamiltonian import Hamiltonian
+from ctlc.stdlib.relaxed.hamiltonian import Hamiltonian, at_one_action
 from ctlc.stdlib.relaxed.kernels import detail_rows, end_kernel, start_kernel, step_kernel
 from ctlc.stdlib.relaxed.moments import MOST_DENSE_STATES, moments_kernel, noisy_states
 from ctlc.stdlib.relaxed.statistics import Tangled
@@ -103,16 +103,10 @@ def plan(problem: Problem, target: Target) -> Plan:
 
 
 def _idle(problem: Problem) -> Problem:
-    """The problem under the feasible action nearest zero, where a law is one point and its averages plain values."""
-
-    def plain(array: Array) -> Array:
-        for average in reversed(problem.action_averages):
-            array = arrays.substitute(array, {average.buffer: average.value})
-        return array
-
+    """The problem under the feasible action nearest zero."""
     return replace(
         problem,
         controls=[replace(c, policy=c.policy or arrays.broadcast(scalar(0), c.buffer.shape)) for c in problem.controls],
-        states=[replace(state, next=plain(state.next)) for state in problem.states],
-        running=plain(scalar(problem.running)).node,
+        states=[replace(state, next=at_one_action(problem, state.next)) for state in problem.states],
+        running=at_one_action(problem, scalar(problem.running)).node,
     )

@@ -18,7 +18,7 @@ from ctlc.stdlib.finite.closed_loop import is_costly
 from ctlc.stdlib.finite.policies import split
 from ctlc.stdlib.relaxed.actions import Chart, coordinate_count
 from ctlc.stdlib.relaxed.common import common_row
-from ctlc.stdlib.relaxed.hamiltonian import Hamiltonian
+from ctlc.stdlib.relaxed.hamiltonian import Hamiltonian, at_one_action
 from ctlc.stdlib.relaxed.notation import local, scaled
 
 _SWITCHES = ("lt", "le", "floor", "floordiv", "mod")
@@ -56,6 +56,7 @@ def host_functions(model: Hamiltonian, all_controls: list[Buffer]) -> list[Funct
         function(
             "q", "The flat derivative of the Hamiltonian at an action.", {"value": scalar(_flat_derivative(model))}
         ),
+        function("pushed", "The next state under one action, without noise.", {"value": _pushed(model)}),
         function("state bounds", "", _ends({state.buffer: state.domain for state in problem.states})),
         function("action bounds", "", _ends(model.domains)),
         function("noise", "A number that changes wherever the noise does.", {"value": scalar(_noise_probe(model))}),
@@ -87,6 +88,11 @@ def _flat_derivative(model: Hamiltonian) -> Node:
     )
 
 
+def _pushed(model: Hamiltonian) -> Array:
+    following = at_one_action(model.problem, flatten(state.next for state in model.problem.states))
+    return arrays.substitute(following, model.still | model.chart.actions)
+
+
 def _noise_probe(model: Hamiltonian) -> Node:
     """The sum of the largest parts of a step that depend on the draws alone."""
     roots = [model.cost, *(node for state in model.problem.states for node in state.next.nodes)]
@@ -107,10 +113,8 @@ def _switching_terms(model: Hamiltonian) -> list[tuple[Array, tuple[str, str]]]:
     for term, span in terms + [(state.next, state.span) for state in problem.states]:
         active = graph.dependents(term.nodes, model.states)
         if tests := [node for node in walk(term.nodes) if node in active and node.op in _SWITCHES]:
-            for average in reversed(problem.action_averages):
-                term = arrays.substitute(term, {average.buffer: average.value})
             span = next((problem.origins[node] for node in tests if node in problem.origins), span)
-            found.append((flatten([term]), span.located))
+            found.append((flatten([at_one_action(problem, term)]), span.located))
     return found
 
 

@@ -52,6 +52,13 @@ def with_policies(problem: Problem) -> tuple[Problem, Array]:
     return reduced, closed(flatten(read(control.buffer) for control in problem.controls))
 
 
+def at_one_action(problem: Problem, array: Array) -> Array:
+    """An expression where the law of actions is a single point, so that its averages are plain values."""
+    for average in reversed(problem.action_averages):
+        array = arrays.substitute(array, {average.buffer: average.value})
+    return array
+
+
 def _has_poles(problem: Problem, states: list[Buffer]) -> bool:
     """Whether a cost takes a log or a power of a state, or divides by one."""
     active = graph.dependents([problem.running, problem.terminal], states)

@@ -18,7 +18,7 @@ from ..run import Run
 from .jumps import require_no_jumps
 from .law import TRAINING, Engine, Journey, LawRollouts, PairedRollouts, Step
 from .policy import Policy
-from .references import outcome_table, reference_window
+from .references import outcome_table, reach, reference_window
 from .regression import nothing
 from .search import Search, Trial
 from .tuning import Tuner
@@ -44,7 +44,7 @@ def solve(run: Run, start: Result | None = None) -> Result:
     effort = replace(effort, particles=run.options.get("particles", effort.particles))
     first = Step(nothing(run, len(state)), effort, centre, scale, np.eye(len(centre)))
     duration = run.dt * float(np.sum(float(run.call("settings")["discount"]) ** np.arange(run.steps)))
-    search = Search(Tuner(engine, centre, scale), first, entropy, duration)
+    search = Search(Tuner(engine, centre, scale), first, entropy, duration, reach(run, state, centre, scale))
     afresh, converged = start is not None and not search.resume(behind(start.simulate)), False
     with run.watch.abandoned_when(lambda: search.begun and run.watch.stopping()):
         converged = search.run()

@@ -16,7 +16,7 @@ from ..result import Estimate
 from ..run import Run
 from .tables import normal_table
 
-_DRAWS = 1024
+_DRAWS, _PUSHES = 1024, 32
 _MOST_OUTCOMES = 256
 
 
@@ -56,6 +56,18 @@ def reference_window(run: Run, state: np.ndarray) -> tuple[np.ndarray, np.ndarra
         start += size
     centre, scale = np.array(windows).T
     return centre, scale, Estimate(constant, error)
+
+
+def reach(run: Run, state: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """How far apart (d, 1) actions from the reference window typically take the states, if each is kept up."""
+    positions = centre[:, None] + scale[:, None] * np.random.default_rng(0).standard_normal((len(centre), _PUSHES))
+    states, spreads = np.tile(state, _PUSHES), []
+    for time in range(run.steps):
+        given = {"all states": states, "action position": positions}
+        states = run.call("pushed", given, {"paths": _PUSHES, "step": time})["value"]
+        spreads.append(np.sort(np.abs(states - np.roll(states, 1, axis=1)))[:, _PUSHES // 2])
+    spreads = np.where(np.isfinite(spreads), spreads, 0)
+    return np.sort(spreads, axis=0)[len(spreads) // 2, :, None]
 
 
 def _at(run: Run, number: int, key: str, points: np.ndarray) -> np.ndarray:

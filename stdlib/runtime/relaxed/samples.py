@@ -32,8 +32,9 @@ class Frame(NamedTuple):
 class Samples:
     """`moves` is (steps, 3, d, paths): where the drift took each path, and where two mirrored shocks then did."""
 
-    def __init__(self, run: Run, moves: np.ndarray) -> None:
-        self._run, self.moves = run, moves
+    def __init__(self, run: Run, moves: np.ndarray, reach: np.ndarray) -> None:
+        """`reach` is how far actions can move each state, which is the only scale of one that stays put."""
+        self._run, self.moves, self._reach = run, moves, reach
         few = moves[:, 0, :, :DESIGN_SAMPLES].astype(float)
         sound = np.isfinite(few[..., CALM]).all(axis=1).mean(axis=-1) > 0.1
         # Once nearly all paths have blown up, the last sound step stands in.
@@ -41,16 +42,17 @@ class Samples:
         self._few, calm = few[self._rows], few[: self._rows[-1] + 1, :, CALM]
         self.knees = _knees(run, calm, moves[: len(calm), 1, :, :DESIGN_SAMPLES][..., CALM])
         self._logs = self.knees[:, None] > 0 if self.knees.any() else None
-        ordered = np.sort(np.where(np.isfinite(calm), self._where_logs(np.log, calm), np.nan), axis=-1)
-        counts = np.isfinite(ordered).sum(axis=-1, keepdims=True)
-        ranks = (np.array([0, 0.16, 0.5, 0.84, 1]) * (counts - 1)).astype(int)
-        least, low, middles, high, most = np.moveaxis(np.take_along_axis(ordered, ranks, -1), -1, 0)[..., None]
-        spreads = (high - low) / 2
+        least, middles, spreads, most = _summary(self._where_logs(np.log, calm))
         first, level, last = np.sort(middles, axis=0)[np.round(np.array([0.1, 0.5, 0.9]) * (len(calm) - 1)).astype(int)]
         typical, level = np.maximum(np.sort(spreads, axis=0)[len(calm) // 2], (last - first) / 4), np.abs(level)
-        self._typical = np.where(typical > 1e-9 * level, typical, np.where(level > 0, 0.1 * level, 1))
+        fallback = np.where(reach > 1e-9 * level, 0.3 * reach, np.where(level > 0, 0.1 * level, 1))
+        self._typical = np.where(
+            typical > np.maximum(1e-9 * level, 1e-6 * reach * (self.knees[:, None] == 0)), typical, fallback
+        )
         units, middles = np.maximum(spreads, self._typical)[self._rows], middles[self._rows]
         self._jitters = (_JITTER * units).astype(moves.dtype)
+        # Kicks to one state may spread another far beyond its usual range.
+        units = np.fmax(units, _summary(self._where_logs(np.log, self._few[..., 1::2]))[2] / 4)
         self._low, self._high = (self._where_logs(np.exp, middles + side * _STRAY * units) for side in (-1, 1))
         # A state that keeps its sign may have no meaning beyond zero.
         least, most, plain = least.min(axis=0), most.max(axis=0), self.knees[:, None] == 0
@@ -61,7 +63,8 @@ class Samples:
 
     def mixed(self, other: Samples) -> Samples:
         count = min(self.moves.shape[-1], other.moves.shape[-1])
-        return Samples(self._run, np.where(np.arange(count) % 4 < 2, self.moves[..., :count], other.moves[..., :count]))
+        moves = np.where(np.arange(count) % 4 < 2, self.moves[..., :count], other.moves[..., :count])
+        return Samples(self._run, moves, self._reach)
 
     def _where_logs(self, function: Callable[[np.ndarray], np.ndarray], points: np.ndarray) -> np.ndarray:
         return points if self._logs is None else np.where(self._logs, function(points), points)
@@ -134,6 +137,15 @@ class Samples:
         if (moves[1, :, 0] == moves[0, :, 0]).all() and (moves[1] == moves[0]).all():
             return points, points[:, None]
         return points, np.add(moves[1:].swapaxes(0, 1), (points - moves[0])[:, None], order="C")
+
+
+def _summary(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The least, the median, the spread and the greatest of the finite numbers in each row."""
+    finite = np.isfinite(points)
+    ranks = (np.array([0, 0.16, 0.5, 0.84, 1]) * (finite.sum(axis=-1, keepdims=True) - 1)).astype(int)
+    found = np.take_along_axis(np.sort(np.where(finite, points, np.nan)), ranks, -1)
+    least, low, middle, high, most = np.moveaxis(found, -1, 0)[..., None]
+    return least, middle, (high - low) / 2, most
 
 
 @functools.lru_cache(maxsize=4)

@@ -53,12 +53,12 @@ class Trial:
 class Search:
     """It starts from the reference law. `duration` is the discounted length of the horizon."""
 
-    def __init__(self, tuner: Tuner, first: Step, entropy: float, duration: float) -> None:
+    def __init__(self, tuner: Tuner, first: Step, entropy: float, duration: float, reach: np.ndarray) -> None:
         self._tuner, self._first, self._entropy, self._duration = tuner, first, entropy, duration
         self._run, self._paths = tuner.engine.run, tuner.engine.run.options.get("paths", 1024)
-        steps = [first] * self._run.steps
-        samples, journey = forward(tuner.engine, steps, self._paths, forward(tuner.engine, steps, 256, None)[0])
-        self._last = self.best = Trial(tuner.engine, steps, samples, journey.steadied(CALM))
+        self._reach, steps = reach, [first] * self._run.steps
+        moves, journey = forward(tuner.engine, steps, self._paths, self._unkicked(tuner.engine, steps))
+        self._last = self.best = Trial(tuner.engine, steps, Samples(self._run, moves, reach), journey.steadied(CALM))
         self.history: list[tuple[float, int]] = []  # each iteration's objective and paths
         self._resumed = False
         self._spare: Samples | None = None
@@ -83,7 +83,7 @@ class Search:
         assert earlier.engine
         engine = replace(self._tuner.engine, temperature=self._entropy or earlier.engine.temperature)
         steps = [earlier.steps[n] for n in nearest_knots(run.steps, len(earlier.steps))]
-        trial = self._trial(engine, steps, forward(engine, steps, 256, None)[0])
+        trial = self._trial(engine, steps, self._unkicked(engine, steps))
         if trial.sound:
             self._last = self.best = trial
         self._resumed = trial.sound
@@ -123,11 +123,15 @@ class Search:
         self._tuned = self._tuned if alike else trial.mean
         return trial
 
+    def _unkicked(self, engine: Engine, steps: list[Step]) -> Samples:
+        return Samples(self._run, forward(engine, steps, 256, None)[0], self._reach)
+
     def _trial(self, engine: Engine, steps: list[Step], sizing: Samples) -> Trial:
         if not self.begun and "paths" not in self._run.options:
             self._paths = int(np.clip(_SWEEP_BUDGET / sum(map(engine.work, steps)) // 256 * 256, 512, 4096))
         spare, self._spare = self._spare, None
-        samples, journey = forward(engine, steps, self._paths, sizing, spare)
+        moves, journey = forward(engine, steps, self._paths, sizing, spare)
+        samples = Samples(self._run, moves, self._reach)
         return Trial(engine, steps, samples, journey.steadied(CALM) + (journey.entropy[CALM] if self._entropy else 0))
 
     def _require_finite_paths(self) -> None:

@@ -26,10 +26,10 @@ class Laws(NamedTuple):
 
 def forward(
     engine: Engine, steps: Sequence[Step], count: int, before: Samples | None, spare: Samples | None = None
-) -> tuple[Samples, Journey]:
-    """Every iteration meets the same noise, so that their objectives can be compared. `before` sizes the kicks.
+) -> tuple[np.ndarray, Journey]:
+    """The moves that make `Samples`. Every iteration meets the same noise, so that their objectives can be compared.
 
-    `spare` may be overwritten, which is much quicker than touching fresh memory.
+    `before` sizes the kicks. `spare` may be overwritten, which is much quicker than touching fresh memory.
     """
     run = engine.run
     journey = Journey(engine, Paths(count, run.seed, TRAINING))
@@ -37,7 +37,7 @@ def forward(
     moves = spare.moves if spare and spare.moves.shape == shape else np.empty(shape, engine.precision)
     for time, found in enumerate(journey.through(steps, before.kicks(count) if before else None)):
         moves[time] = engine.on_host(found["step moves"])
-    return Samples(run, moves), journey
+    return moves, journey
 
 
 def backward(tuner: Tuner, samples: Samples, last: Step, earlier: Laws | None) -> Laws:
