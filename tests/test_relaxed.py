@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from known_answers.relaxed import gears_on_a_grid
+from scipy import ndimage, optimize, special
 
 import ctlc
 
@@ -105,6 +106,22 @@ def test_a_law_with_two_modes(backend):
     assert (np.abs(draws) < 0.3).mean() < 0.02
 
 
+def test_many_actions_that_do_not_interact():
+    """Nine copies of the gears, beside a bounded action whose cost changes with time."""
+    r = compiled("""
+        state x[9] = 0.3
+        control b in [0, 1]
+        control u[9]
+        noise W[9]
+        entropy 0.2
+        horizon 1 steps 10
+        dx = u dt + 0.5 dW
+        cost running = x @ x + sum((u^2 - 1)^2) + (1 + t) * b
+        cost terminal = x @ x""").solve("relaxed", paths=2048, eval_paths=4096)
+    rates = (1 + np.arange(10) / 10) / 0.2
+    assert close(r.objective, 9 * gears_on_a_grid()[0] - 0.2 * np.log(-np.expm1(-rates) / rates).mean())
+
+
 def test_twenty_states_and_twenty_actions():
     solver = compiled("""
         const d = 20
@@ -142,8 +159,16 @@ def test_twenty_states_and_twenty_actions():
         next x = 0.8 * x + C * u + 0.3
         reward running = -x^2 - u^2
         basis polynomial(x, 2)""",
+        """state x[2] = [1, -2]
+        control u[2]
+        noise W[2]
+        reference u ~ normal([3, 0], [0.5, 2])
+        entropy 0.3
+        horizon 1 steps 5
+        dx = [x[1] + u[0], 2 * u[1]] dt + dW
+        cost running = x @ x + (1 + 4 * t) * u[0]^2 + (u[1] - 1)^2 + x[0] * u[1]""",
     ],
-    ids=["control of the diffusion", "discrete time on a basis"],
+    ids=["control of the diffusion", "discrete time on a basis", "prices that change with time"],
 )
 def test_other_linear_quadratic_problems(source):
     solver = compiled(source)
@@ -209,6 +234,54 @@ def test_a_weakly_noisy_oscillator_is_brought_to_rest():
         dx = [(1 - x[1]^2) * x[0] - x[1] + u, x[0]] dt + [0.05 * dW, 0]
         cost running = x @ x + u^2""").solve(paths=1024)
     assert r.converged and r.value.mean < 0.2 * r.baseline.mean
+
+
+def test_a_pendulum_is_swung_up():
+    r = compiled("""
+        state q = 2
+        state p = 0
+        control u in [-2, 2]
+        noise W
+        entropy 0.05
+        horizon 3 steps 60
+        dq = p dt
+        dp = (sin(q) + u) dt + 0.3 dW
+        cost running = 2 * (1 - cos(q)) + 0.1 * p^2 + 0.1 * u^2
+        cost terminal = 4 * (1 - cos(q)) + p^2""").solve(paths=1024, eval_paths=4096)
+    # Soft dynamic programming on a grid, with the law tabulated by its price.
+    gap, dt, u, prices = 0.05, 0.05, np.linspace(-1.995, 1.995, 400), np.sinh(np.linspace(-5, 5, 2001))
+    logs = -(0.1 * u**2 + np.outer(prices, u)) / 0.05
+    means, frees = special.softmax(logs, axis=1) @ u, -0.05 * (special.logsumexp(logs, axis=1) - np.log(len(u)))
+    q, p = np.meshgrid(np.arange(-30, 71) * gap, np.arange(-60, 41) * gap, indexing="ij")
+    value = 4 * (1 - np.cos(q)) + p**2
+    for _ in range(60):
+        later, price = ndimage.gaussian_filter(value, (0, 0.3 * dt**0.5 / gap), mode="nearest"), 0 * q
+        for table in [np.gradient(later, gap, axis=1)] * 5 + [later]:
+            mean = np.interp(price, prices, means)
+            places = [(q + dt * p) / gap + 30, (p + dt * (np.sin(q) + mean)) / gap + 60]
+            found = ndimage.map_coordinates(table, places, order=3 if table is later else 1, mode="nearest")
+            price = price if table is later else price + 0.7 * (found - price)
+        value = found + dt * (2 * (1 - np.cos(q)) + 0.1 * p**2 + np.interp(price, prices, frees) - price * mean)
+    assert r.converged and close(r.objective, value[70, 60])
+
+
+def test_a_state_that_stays_put_under_the_reference_law_has_any_units():
+    solver = compiled("""
+        param unit = 1
+        param origin = 0
+        state x = origin
+        control u
+        entropy 0.2
+        horizon 1 steps 10
+        dx = unit * u dt
+        cost running = u^2 / 2 + 2 * sqrt(0.1 + ((x - origin) / unit - 1)^2)""")
+
+    def cost(means):
+        return np.mean(0.6 * means**2 + 2 * np.sqrt(0.1 + ((means.cumsum() - means) / 10 - 1) ** 2)) + 0.1 * np.log(6)
+
+    best = optimize.minimize(cost, np.zeros(10)).fun
+    for params in ({}, {"unit": 1e-6}, {"unit": 1e6}, {"origin": 1e6}):
+        assert solver.solve("relaxed", params=params).objective.mean == pytest.approx(best, rel=1e-4)
 
 
 def test_options_are_obeyed_and_a_seed_repeats():

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..model import Values
 
-_RIDGE = 1e-5
+_RIDGE = 1e-5  # of kinks: with less, neighbours get huge opposite weights, and the fit runs wild between samples
 _VALUE_LENGTH = 0.6  # an error in value counts as one in gradient over this many deviations
 _PENALTY = 8  # of a feature, in noise variances: the best of many useless ones explains about this much
 _PATIENCE = 8  # features that are tried after the last useful one

@@ -45,10 +45,9 @@ class Samples:
         least, middles, spreads, most = _summary(self._where_logs(np.log, calm))
         first, level, last = np.sort(middles, axis=0)[np.round(np.array([0.1, 0.5, 0.9]) * (len(calm) - 1)).astype(int)]
         typical, level = np.maximum(np.sort(spreads, axis=0)[len(calm) // 2], (last - first) / 4), np.abs(level)
-        fallback = np.where(reach > 1e-9 * level, 0.3 * reach, np.where(level > 0, 0.1 * level, 1))
-        self._typical = np.where(
-            typical > np.maximum(1e-9 * level, 1e-6 * reach * (self.knees[:, None] == 0)), typical, fallback
-        )
+        moving = (typical > 1e-9 * level) & ((typical > 1e-6 * reach) | (self.knees[:, None] > 0))
+        guess = np.where(reach > 1e-9 * level, 0.3 * reach, np.where(level > 0, 0.1 * level, 1))
+        self._typical = np.where(moving, typical, guess)
         units, middles = np.maximum(spreads, self._typical)[self._rows], middles[self._rows]
         self._jitters = (_JITTER * units).astype(moves.dtype)
         # Kicks to one state may spread another far beyond its usual range.
@@ -59,6 +58,7 @@ class Samples:
         self._floor = np.where((least > 0) & plain, least / 2, -np.inf).astype(moves.dtype)
         self._ceiling = np.where((most < 0) & plain, most / 2, np.inf).astype(moves.dtype)
         self._bounded = run.facts["bounded states"] or np.isfinite([self._floor, self._ceiling]).any()
+        self._shaken = (moves[:, 1, :, 0] != moves[:, 0, :, 0]).any(axis=1).tolist()  # as the first path shows
         self._frames: dict[bool, list[Frame]] = {}
 
     def mixed(self, other: Samples) -> Samples:
@@ -132,9 +132,9 @@ class Samples:
 
     def at(self, time: int) -> tuple[np.ndarray, np.ndarray]:
         """Points (d, paths), and where their shocks lead, (d, sides, paths). Without noise there is one side."""
-        moves = self.moves[self._rows[time]]
+        moves = self.moves[row := self._rows[time]]
         points = self._jittered(time, moves[0])
-        if (moves[1, :, 0] == moves[0, :, 0]).all() and (moves[1] == moves[0]).all():
+        if not self._shaken[row] and (moves[1] == moves[0]).all():
             return points, points[:, None]
         return points, np.add(moves[1:].swapaxes(0, 1), (points - moves[0])[:, None], order="C")
 
