@@ -4,7 +4,7 @@ import argparse
 import importlib
 import os
 
-TABLES = ("ratios", "accuracy", "libraries", "startup", "scaling")
+TABLES = ("ratios", "accuracy", "libraries", "startup", "scaling", "latency")
 # What tells numba, XLA, OpenBLAS and numpy to use nothing newer than AVX2.
 AVX2 = {
     "NUMBA_CPU_NAME": "haswell",

@@ -23,7 +23,8 @@ def best_time(run: Callable[[], object], repeats: int = 5) -> float:
 
 
 def python(*arguments: object, folder: str | None = None, **environment: str) -> str:
-    """What another Python process prints."""
+    """What another Python process prints. It keeps bytecode, as an installed package has it."""
+    environment["PYTHONDONTWRITEBYTECODE"] = ""
     command = [sys.executable, *map(str, arguments)]
     return subprocess.check_output(command, cwd=folder, env=os.environ | environment, text=True)
 

@@ -19,7 +19,7 @@ from ctlc.compiler.tensor_code import tensor_source
 _RENAMED = {"min": "minimum", "max": "maximum", "pow": "power", "abs": "absolute"}
 _RUNNING = {"add": "plus", "max": "greater", "min": "lesser"}  # forms whose terms may be taken in any order
 _PRIMITIVES = {"finite", "get", "index", "put", "real", "where", *_RUNNING.values(), *_RENAMED.values(), *FUNCTIONS}
-_ARGUMENTS = ("states", "actions", "numbers", "places", "work", "step")
+_ARGUMENTS = ("states", "actions", "work", "numbers", "places", "step", "state_count", "action_count")
 _LOCALS = ("row", "column", "dot")
 
 
@@ -51,10 +51,10 @@ class _Printer:
         placed: list[Buffer | str] = [*kernel.integers(), *shared, *self._tree.private]
         body = [
             '"""Returns whether it has found finite actions."""',
-            f"if not {self._call('finite', 'states')}:\n    return False",
+            f"if not {self._call('finite', 'states', 'state_count')}:\n    return False",
             *(f"{self._name(each)} = {'step' if each == 'step' else f'places[{n}]'}" for n, each in enumerate(placed)),
             *self._instructions(self._tree.body),
-            "return finite(actions)",
+            "return finite(actions, action_count)",
         ]
         outer = [
             f"from {root}.stdlib.runtime.policy.scalars import {', '.join(sorted(self._used))}\n",

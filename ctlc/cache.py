@@ -143,7 +143,7 @@ class Cache:
             return self.folder
         with contextlib.suppress(OSError):
             if _put(spare := _spare(self.folder), contents):
-                for file in (self.folder / folder).glob("__pycache__/*.nbc"):
+                for file in (self.folder / folder).glob("__pycache__/*.o"):
                     _put(spare, {file.relative_to(self.folder).as_posix(): _content(file) or b""})
                 return spare
         raise SolveError(f"cannot write to the cache in {self.folder}, or to a temporary folder; {_REMEDY}")

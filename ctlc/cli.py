@@ -261,7 +261,7 @@ def _complain(error: Exception, status: int) -> int:
 
 
 def main() -> None:
-    # Searching numba's many objects for garbage, as they load and at exit, is a tenth of a warm run.
+    # Searching numba's many objects for garbage, as they load and at exit, is a tenth of a short run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     for name in ("stdout", "stderr"):

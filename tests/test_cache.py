@@ -15,14 +15,14 @@ def cache(tmp_path, monkeypatch):
 
 
 def kernel_files(cache):
-    return {file: file.stat().st_mtime_ns for file in cache.glob("kernels_*/**/*") if file.suffix in (".py", ".nbc")}
+    return {file: file.stat().st_mtime_ns for file in cache.glob("kernels_*/**/*") if file.suffix in (".py", ".o")}
 
 
 def solved_elsewhere(spec, arguments=""):
     """The value from a new process, and which of the compiler's libraries it imported."""
     script = (
         f"import ctlc, sys; r = ctlc.compile({str(spec)!r}).solve(paths=64, {arguments});"
-        "print(r.value.mean, *(name for name in ('lark', 'networkx', 'sympy', 'torch') if name in sys.modules))"
+        "print(r.value.mean, *(name for name in ('lark', 'networkx', 'numba', 'sympy', 'torch') if name in sys.modules))"
     )
     value, *imported = output_of("-c", script).split()
     return float(value), imported
@@ -33,7 +33,7 @@ def test_new_params_horizons_and_steps_compile_nothing(cache, tmp_path):
     spec.write_text(DECAY)
     assert "lark" in solved_elsewhere(spec)[1]
     compiled = kernel_files(cache)
-    assert any(file.suffix == ".nbc" for file in compiled)
+    assert any(file.suffix == ".o" for file in compiled)
 
     value, imported = solved_elsewhere(spec, "params=dict(rate=1, horizon=2, steps=7, noise_size=0)")
     assert value == pytest.approx(decay_mean(rate=1, horizon=2, steps=7))

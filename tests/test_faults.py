@@ -10,7 +10,6 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numba
 import pytest
 from kept_samples import REGULATOR, SOFT, solved
 from samples import DECAY
@@ -48,7 +47,7 @@ def solve(precision="float64"):
 
 
 def solve_without_compiling():
-    machine_code._Cache.save_overload = ctlc.api._Compilation._store_algorithm = None
+    machine_code._compiled = ctlc.api._Compilation._store_algorithm = None
     solve()
 
 
@@ -80,7 +79,6 @@ def filled(tmp_path_factory):
 def empty(filled, tmp_path, monkeypatch):
     monkeypatch.setenv("CTLC_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
     return tmp_path / "cache"
 
 
@@ -104,7 +102,7 @@ def test_a_compilation_that_is_killed_again_and_again_gets_done(empty):
 
 
 @pytest.mark.parametrize("damage", ["cut short", "changed"])
-@pytest.mark.parametrize("pattern", ["index_*", "*.py", "*.npz", "*.bytecode", "*.nbc"])
+@pytest.mark.parametrize("pattern", ["index_*", "*.py", "*.npz", "*.bytecode", "*.o"])
 def test_a_damaged_cache_is_made_again(warm, pattern, damage):
     assert status(started(solve_without_compiling)) == 0
     for file in (found := list(warm.rglob(pattern))):
@@ -158,8 +156,12 @@ def test_a_full_disk_costs_only_the_cache(empty):
             solve()
 
     assert status(started(with_room_for, 100, refused)) == 0
-    assert status(started(with_room_for, 12_000, solve)) == 0
-    assert list(empty.rglob("kernels.py")) and not list(empty.rglob("*.nbc")) and not list(empty.rglob(".ctlc-*"))
+
+    def with_large_machine_code():
+        ctlc.compile(source=GROWTH + "report odd = sin(x) + erf(x) + tanh(x)^x + atan(x)").solve()
+
+    assert status(started(with_room_for, 12_000, with_large_machine_code)) == 0
+    assert list(empty.rglob("kernels.py")) and not list(empty.rglob("*.o")) and not list(empty.rglob(".ctlc-*"))
 
 
 def test_a_save_that_is_killed_or_finds_no_room_leaves_the_earlier_file(tmp_path):

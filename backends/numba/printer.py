@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from ctlc.compiler import arrays
@@ -36,23 +37,17 @@ _WORK_TILES = 64  # what outer_sum needs
 
 def emit(kernels: Sequence[Kernel], root: str) -> dict[str, str]:
     kernels = [_gathering_from_scratch(kernel) for kernel in kernels]
-    printers = [_Printer(lower(kernel, _RESERVED, dense=True, words_ahead=_WORDS_AHEAD)) for kernel in kernels]
-    bodies = [printer.source() for printer in printers]
-    used = set().union(*(printer.used for printer in printers))
     runtime = f"{root}.backends.numba.runtime"
+    trees = (lower(kernel, _RESERVED, dense=True, words_ahead=_WORDS_AHEAD) for kernel in kernels)
     lines = [
-        '"""SIMD kernels. Each real value holds one number for every path of a tile."""',
+        '"""SIMD kernels. Each real value holds one number for every path of a tile.\n\n'
+        'A kernel imports its primitives only when it is to be compiled, since they import numba.\n"""',
         "",
         "from math import inf, nan",
         "",
-        f"from {runtime}.cpu import QUEUE, Cpu, CpuKernel, kernel",
-        *(
-            f"from {runtime}.{module} import {', '.join(sorted(names & used))}"
-            for module, names in _PRIMITIVES.items()
-            if names & used
-        ),
+        f"from {runtime}.cpu import QUEUE, Cpu, CpuKernel",
         f"from {root}.stdlib.runtime.device import Signature",
-        *bodies,
+        *(_Printer(tree).source(runtime) for tree in trees),
         "\n\nKERNELS = {",
         *(f"    {k.name!r}: CpuKernel({k.name}_kernel, {k.name}_memory, {k.signature()!r})," for k in kernels),
         "}",
@@ -85,11 +80,11 @@ def _gathering_from_scratch(kernel: Kernel) -> Kernel:
 class _Printer:
     def __init__(self, tree: LoopTree) -> None:
         self._tree, self._kernel = tree, tree.kernel
-        self.used = {"tile_size", "claim"}
+        self._used = {"tile_size", "claim"}
         stored = {each.buffer for each in tree.instructions() if isinstance(each, Store)}
         self._accumulated = [buffer for buffer in self._kernel.sums if buffer in stored]
 
-    def source(self) -> str:
+    def source(self, runtime: str) -> str:
         kernel, private = self._kernel, self._tree.private
         inputs = sorted(kernel.inputs(), key=lambda buffer: buffer.level == Level.PATH)
         integers = [self._name(name) for name in kernel.integers()]
@@ -111,7 +106,6 @@ class _Printer:
             *folds,
         ]
         body = [
-            f'"""{kernel.summary}"""',
             *self._offsets({self._name(buffer): buffer for buffer in private}, "work"),
             *self._offsets({self._partial(buffer): buffer for buffer in self._accumulated}),
             "for _ in range(quota):",
@@ -120,10 +114,18 @@ class _Printer:
         ]
         tiles = " + ".join([*map(self._size, private), str(_WORK_TILES)])
         vectors = " + ".join(map(self._size, self._accumulated)) or "0"
+        used = {module: ", ".join(sorted(names & self._used)) for module, names in _PRIMITIVES.items()}
+        definition = [
+            f'"""{kernel.summary}"""',
+            *(f"from {runtime}.{module} import {names}" for module, names in used.items() if names),
+            f"\ndef kernel({', '.join(arguments)}):",
+            *_indented(body),
+            "\nreturn kernel",
+        ]
         return "\n".join(
             [
-                f"\n\n@kernel\ndef {kernel.name}_kernel({', '.join(arguments)}):",
-                *_indented(body),
+                f"\n\ndef {kernel.name}_kernel():",
+                *_indented(definition),
                 f"\n\ndef {kernel.name}_memory({', '.join(integers)}):",
                 '    """Tiles of scratch, and native vectors of partial sums."""',
                 f"    return {tiles}, {vectors}",
@@ -149,7 +151,7 @@ class _Printer:
         return self._text(functools.reduce(mul, map(extent, buffer.shape), whole(1)))
 
     def _call(self, function: str, *args: object) -> str:
-        self.used.add(function)
+        self._used.add(function)
         return f"{function}({', '.join(self._text(arg) if isinstance(arg, Node) else str(arg) for arg in args)})"
 
     def _at(self, base: str, index: Node) -> str:
@@ -230,4 +232,4 @@ class _Printer:
 
 
 def _indented(lines: Iterable[str]) -> Iterator[str]:
-    return (f"    {line}" for line in lines)
+    return (textwrap.indent(line, "    ") for line in lines)

@@ -9,7 +9,7 @@ import numpy as np
 from timing import best_time, duration
 
 from ctlc.backends.numba.runtime.dense import matvec
-from ctlc.backends.numba.runtime.machine import lane_count
+from ctlc.backends.numba.runtime.machine import THREADS, lane_count
 
 from . import Row, Settings
 
@@ -29,7 +29,7 @@ def peak(precision: str) -> float:
     spare = np.zeros((_ROWS + _COLUMNS + 1) * lanes, precision)
     scratch = spare[-spare.ctypes.data % 64 // spare.itemsize :]
     time = best_time(partial(_multiply, scratch, np.zeros(_ROWS * _COLUMNS, precision)), 20)
-    return 2 * _ROWS * _COLUMNS * lanes * _PRODUCTS * numba.config.NUMBA_NUM_THREADS / time
+    return 2 * _ROWS * _COLUMNS * lanes * _PRODUCTS * THREADS / time
 
 
 def rows(settings: Settings) -> Iterator[Row]:

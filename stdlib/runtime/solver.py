@@ -56,7 +56,7 @@ class Solver:
         `reopen` can be pickled, and gives the same solver in another process.
         """
         self._model, self._data, self._reopen = model, data, reopen
-        self._load = functools.cache(lambda algorithm: _with_safe_cache(load(algorithm)))
+        self._load = functools.cache(load)
         self.spec, self.backend = spec, backend
 
     @classmethod
@@ -187,16 +187,6 @@ class Solver:
         model = replace(self._model, algorithms={name: run.model.algorithms["pege"]})
         checked = checked_options(name, module.schedules.RULES[name], line, run.values, options)
         return module.Learner(replace(run, model=model, algorithm=name, options=checked), saved)
-
-
-def _with_safe_cache(loaded: Loaded) -> Loaded:
-    """Whatever numba compiles for a back end is kept in files that are checked when they are read."""
-    if compiled := [each for each in vars(loaded.kernels).values() if hasattr(each, "enable_caching")]:
-        from .storage.machine_code import keep_machine_code
-
-        for dispatcher in compiled:
-            keep_machine_code(dispatcher)
-    return loaded
 
 
 def _inspected(run: Run) -> Run:

@@ -54,6 +54,8 @@ def _accept(kind: Kind, given: types.Type) -> types.Type | None:
     """The type in which an argument is passed, or None if it is not of this kind."""
     if isinstance(given, Lanes):
         return given if given.kind in kind else None
+    if isinstance(given, types.CPointer):
+        return given if given.dtype in _ELEMENTS and kind & (ARRAY | OUTPUT) else None
     if isinstance(given, types.Array):
         flat = given.ndim == 1 and given.layout == "C" and given.dtype in _ELEMENTS
         return given if flat and (ARRAY in kind or (OUTPUT in kind and given.mutable)) else None
@@ -65,7 +67,8 @@ def _accept(kind: Kind, given: types.Type) -> types.Type | None:
 
 
 def _precisions(arguments: Sequence[types.Type]) -> set[types.Type]:
-    return {a.precision if isinstance(a, Lanes) else a.dtype for a in arguments if isinstance(a, Lanes | types.Array)}
+    carriers = [each for each in arguments if isinstance(each, Lanes | types.Array | types.CPointer)]
+    return {each.precision if isinstance(each, Lanes) else each.dtype for each in carriers}
 
 
 def _match(result: Kind, parameters: Sequence[Kind], arguments: Sequence[types.Type]) -> Signature | None:
@@ -86,8 +89,8 @@ def _lower(
     (precision,) = _precisions(call.args)
     operands: list[Value | Pointer] = []
     for kind, given, value in zip(parameters, call.args, values, strict=True):
-        if isinstance(given, types.Array):
-            data = context.make_array(given)(context, builder, value).data
+        if isinstance(given, types.Array | types.CPointer):
+            data = context.make_array(given)(context, builder, value).data if isinstance(given, types.Array) else value
             operands.append(Pointer(builder, data, _ELEMENTS[precision]))
         elif lanes := _LANES.get((kind, precision)):
             operands.append(Value(builder, value).to(lanes.element).broadcast(lanes.count))

@@ -15,18 +15,18 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import numba
 import numpy as np
 
 from ....stdlib.runtime import numpy_ops
 from ....stdlib.runtime.device import Paths, Signature, sized
 from ....stdlib.runtime.errors import SpecError
 from ....stdlib.runtime.memory import require_room
-from .machine import lane_count, native_count
-from .one_path import OnePath
+from ....stdlib.runtime.storage.machine_code import Definition, address, native
+from .machine import THREADS, lane_count, native_count
 
 _ALIGNMENT = 64  # bytes, and also the most paths in a tile
 _SMALLEST_CHUNK = 128
@@ -35,20 +35,22 @@ _MOST_PARTIAL_SUMS = 1 << 21  # numbers, over all chunks: large models get fewer
 _FEWEST_CHUNKS = 8
 _BRIEF = 1e-4  # seconds: a shorter launch is over before another thread has woken
 _LONGEST_CALL = 0.02  # seconds, after which the interpreter may handle a signal
+_FIXED_ARRAYS, _FIXED_INTEGERS = 3, 7  # that every kernel takes beside its own
 QUEUE = 16  # numbers ahead of the sums: a cache line for the counter of chunks
-
-
-def kernel(function: Callable[..., bool]) -> Any:
-    # numba's disk cache is named after the function and imports its module, so a renamed package must miss it.
-    function.__qualname__ = f"{function.__module__}.{function.__name__}"
-    return numba.njit(nogil=True, cache=True, _nrt=False, no_cfunc_wrapper=True, error_model="numpy")(function)
 
 
 @dataclass(frozen=True, eq=False)
 class CpuKernel:
-    run: Callable[..., bool]  # takes up to a quota of chunks, and returns whether more may be left
+    define: Definition  # of a function that takes up to a quota of chunks, and returns whether more may be left
     memory: Callable[..., tuple[int, int]]
     signature: Signature
+
+
+@functools.cache
+def _compiled(kernel: CpuKernel, precision: str) -> Callable[..., bool]:
+    signature = kernel.signature
+    arrays = len(signature.inputs) + len(signature.path_inputs) + len(signature.outputs) + _FIXED_ARRAYS
+    return native(kernel.define, [precision] * arrays, _FIXED_INTEGERS + len(signature.integers), Path(__file__).parent)
 
 
 class _Layout:
@@ -67,7 +69,7 @@ class _Layout:
 
     def numbers(self, paths: int) -> int:
         """The most that a launch allocates."""
-        threads = min(numba.config.NUMBA_NUM_THREADS, -(-paths // _SMALLEST_CHUNK))
+        threads = min(THREADS, -(-paths // _SMALLEST_CHUNK))
         return paths * self._width + threads * (self.scratch + self.partial) + _FEWEST_CHUNKS * self.size
 
     def chunk(self, count: int) -> int:
@@ -81,7 +83,7 @@ _layout = functools.lru_cache(maxsize=512)(_Layout)
 @functools.cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """One pool a process, because threads do not survive a fork."""
-    return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, thread_name_prefix="ctlc")
+    return ThreadPoolExecutor(THREADS, thread_name_prefix="ctlc")
 
 
 def _aligned(size: int, precision: str = "float64") -> np.ndarray:
@@ -122,9 +124,6 @@ class Cpu:
     def like(self, values: np.ndarray, model: Any) -> np.ndarray:
         return values
 
-    def one_path(self, kernel: str, inputs: Mapping[str, Any], sizes: Mapping[str, int], size: int) -> OnePath:
-        return OnePath(self._kernels[kernel], inputs, sizes, size, _aligned)
-
     def signature(self, kernel: str) -> Signature:
         return self._kernels[kernel].signature
 
@@ -137,22 +136,23 @@ class Cpu:
         layout, stride = _layout(compiled, precision, integers), _round_up(paths.count, _ALIGNMENT)
         require_room(layout.numbers(stride), precision)
         outputs = {name: np.empty((*shape, stride), precision) for name, shape in layout.outputs.items()}
-        arrays = [inputs[name] for name in signature.inputs]
-        arrays += [_padded(inputs[name], stride) for name in signature.path_inputs]
-        flat = [array if array.ndim == 1 else array.reshape(-1) for array in (*arrays, *outputs.values())]
+        arrays = [np.ascontiguousarray(inputs[name], precision) for name in signature.inputs]
+        arrays += [_padded(inputs[name], stride, precision) for name in signature.path_inputs]
         chunk = layout.chunk(paths.count)
         chunks = -(-paths.count // chunk)
         sums = np.zeros(QUEUE + chunks * layout.size, precision)
+        arrays += [*outputs.values(), sums]
+        run, addresses = _compiled(compiled, precision), list(map(address, arrays))
         keys = (chunk, paths.count, stride, paths.first, paths.seed, paths.sweep, *integers)
 
-        def work() -> None:
+        def work(held: list[np.ndarray] = arrays) -> None:  # a thread may outlast a launch that is interrupted
             scratch = self._workspace.get("scratch", precision, layout.scratch)
             partial = self._workspace.get("partial", precision, layout.partial)
-            while compiled.run(*flat, sums, scratch, partial, quota, *keys):
+            while run(*addresses, address(scratch), address(partial), quota, *keys):
                 pass
 
         quota = 1 + int(_LONGEST_CALL / (layout.pace * chunk))
-        threads = min(numba.config.NUMBA_NUM_THREADS, chunks) if layout.pace * stride > _BRIEF else 1
+        threads = min(THREADS, chunks) if layout.pace * stride > _BRIEF else 1
         others, began = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)], time.perf_counter()
         work()
         layout.pace = max(time.perf_counter() - began, 1e-7) * threads / max(stride, 1)
@@ -167,11 +167,11 @@ class Cpu:
         return outputs | {name: added[span].reshape(shape) for name, (span, shape) in layout.sums.items()}
 
 
-def _padded(values: np.ndarray, stride: int) -> np.ndarray:
+def _padded(values: np.ndarray, stride: int, precision: str) -> np.ndarray:
     """Contiguous rows of `stride` paths, filled up with the last path."""
-    if values.shape[-1] == stride and values.flags.c_contiguous and values.flags.writeable:
-        return values
-    padded, count = np.empty((*values.shape[:-1], stride), values.dtype), min(values.shape[-1], stride)
+    if values.shape[-1] == stride:
+        return np.ascontiguousarray(values, precision)
+    padded, count = np.empty((*values.shape[:-1], stride), precision), min(values.shape[-1], stride)
     padded[..., :count], padded[..., count:] = values[..., :count], values[..., -1:]
     return padded
 

@@ -1,13 +1,18 @@
-"""Vector widths of the processor that numba compiles for."""
+"""Vector widths and threads of the processor that numba compiles for."""
 
+import os
 import platform
 
 import numpy as np
-from numba.core import codegen, config
 from numpy.typing import DTypeLike
 
-# numba keys its disk cache by the same features, so cached code and these widths always agree.
-_FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+from ....stdlib.runtime.storage.machine_code import processor
+
+# Machine code is kept by the same features, so it always agrees with these widths.
+_FEATURES = processor()[1].split(",")
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_LIMIT = os.environ.get("NUMBA_NUM_THREADS", "")
+THREADS = max(1, int(_LIMIT)) if _LIMIT.isdecimal() else _CORES
 
 VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if {"+avx", "+avx2"} & set(_FEATURES) else 16
 REGISTERS = 32 if VECTOR_BYTES == 64 or platform.machine().lower() in ("aarch64", "arm64") else 16

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import itertools
 import math
+import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,18 +40,11 @@ class Decision:
     @functools.cached_property
     def compiled(self) -> Callable[..., bool] | None:
         """None without numba, which a standalone package for another back end need not have."""
-        try:
-            import numba
-        except ImportError:
+        if not importlib.util.find_spec("numba") or os.environ.get("NUMBA_DISABLE_JIT", "0") != "0":
             return None
-        if numba.config.DISABLE_JIT:
-            return None
-        from ..storage.machine_code import keep_machine_code
+        from ..storage.machine_code import native
 
-        options = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
-        dispatcher, vector = keep_machine_code(numba.njit(**options)(self.loops())), numba.float64[::1]
-        # This entry point, unlike the dispatcher, spends no time on the arguments' types.
-        return dispatcher.compile((vector, vector, vector, numba.int64[::1], vector, numba.int64))
+        return native(self.loops, ["float64"] * 4 + ["int64"], 3, Path(__file__).parent, brief=True)
 
 
 class Coefficients:
@@ -77,8 +73,9 @@ class Coefficients:
 
 
 class _Work(threading.local):
-    def __init__(self, *sizes: int) -> None:
-        self.arrays = [np.zeros(size) for size in sizes]
+    def __init__(self, address: Callable[[np.ndarray], Any], *sizes: int) -> None:
+        arrays = [np.zeros(size) for size in sizes]
+        self.parts = (*arrays, *map(address, arrays))
 
 
 def on_one_state(
@@ -87,6 +84,8 @@ def on_one_state(
     """A function of the step and the state, which gives None where the back end's kernel has to answer."""
     if (loops := decision.compiled) is None:
         return lambda step, state: None
+    from ..storage.machine_code import address
+
     signature, arrays = decision.signature, coefficients.arrays
     numbers = np.concatenate([np.zeros(0), *(array.reshape(-1) for array in arrays.values())])
     starts = dict(zip(arrays, itertools.accumulate((each.size for each in arrays.values()), initial=0), strict=False))
@@ -96,11 +95,15 @@ def on_one_state(
         integers = [sizes.get(name, 0) for name in signature.integers]
         rows.append(np.array([*integers, *(starts[keys[name]] for name in signature.inputs), *private], np.int64))
         most = max(most, end)
-    own, count, each_step, empty = _Work(size, most), decision.count, len(rows) > 1, np.empty
+    count, each_step = decision.count, len(rows) > 1
+    # An address is good only while its array lives.
+    own, held = _Work(address, size, count, most), [(address(numbers), address(row), numbers, row) for row in rows]
 
     def answer(step: int, state: np.ndarray) -> np.ndarray | None:
-        (states, work), actions = own.arrays, empty(count)
+        states, actions, _, states_at, actions_at, work_at = own.parts
+        numbers_at, places_at, _, _ = held[step if each_step else 0]
         states[:] = state
-        return actions if loops(states, actions, numbers, rows[step if each_step else 0], work, step) else None
+        found = loops(states_at, actions_at, work_at, numbers_at, places_at, step, size, count)
+        return actions.copy() if found else None
 
     return answer

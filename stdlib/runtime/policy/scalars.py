@@ -24,8 +24,7 @@ def _primitive(typed: Callable[..., Any], emit: Callable[..., Any]) -> Any:
     """`typed` gives the signature for the arguments' types, and `emit` the code from a builder and the arguments."""
 
     def generate(context: Any, builder: Any, call: Any, values: Any) -> Any:
-        arrays = [isinstance(kind, types.Array) and context.make_array(kind) for kind in call.args]
-        found = emit(builder, *(a(context, builder, v).data if a else v for a, v in zip(arrays, values, strict=True)))
+        found = emit(builder, *values)
         return context.get_dummy_value() if call.return_type is types.none else found
 
     definitions = {
@@ -97,7 +96,7 @@ def _index(builder: Any, x: Any) -> Any:
     return builder.fptosi(builder.select(builder.fcmp_ordered("ord", x, x), x, x.type(0)), _INT64)
 
 
-# Unlike numba's own indexing, these test for no negative index. The arrays are contiguous.
+# Unlike numba's own indexing, these tell LLVM that the index lies within the array.
 get = _primitive(lambda array, n: _REAL(array, _WHOLE), lambda b, data, n: b.load(b.gep(data, [n], inbounds=True)))
 put = _primitive(
     lambda array, n, value: types.none(array, _WHOLE, _REAL),
@@ -124,8 +123,8 @@ def softplus(x: float) -> float:
 
 
 @_inlined
-def finite(array: np.ndarray) -> bool:
+def finite(array: Any, size: int) -> bool:
     total = 0.0
-    for n in range(len(array)):
+    for n in range(size):
         total = plus(total, 0 * get(array, n))
     return total == 0

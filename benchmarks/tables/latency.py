@@ -1,4 +1,4 @@
-"""The time that a policy takes to answer one state, against JAX. Run: python benchmarks/policy.py"""
+"""The microseconds that a policy takes to answer one state, which is the same on every back end."""
 
 import functools
 import runpy
@@ -14,6 +14,8 @@ import numpy as np
 from timing import SPECS, best_time
 
 import ctlc
+
+from . import Row, Settings
 
 REGULATOR = """
 const d = 4
@@ -72,16 +74,11 @@ def results() -> Iterator[tuple[str, ctlc.Result]]:
     yield "policy_iteration, no step", ctlc.compile(source=endless, consts=two).solve("policy_iteration", iterations=2)
 
 
-def main() -> None:
+def rows(settings: Settings) -> Iterator[Row]:
     jax.config.update("jax_enable_x64", True)
-    print("| Policy, in microseconds | `result.policy` | Numpy file | `jax.jit` |\n|---|---|---|---|")
     for name, result in results():
         policy: Any = result.policy
         x = np.full(policy.size, 0.3)
         ours, plain = (microseconds(functools.partial(each, 0.5, x)) for each in (policy, exported(policy)))
         rival = f"{microseconds(in_jax(policy, x)):.1f}" if name.startswith("network") else ""
-        print(f"| {name} | {ours:.1f} | {plain:.0f} | {rival} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        yield {"Policy": name, "`result.policy`": f"{ours:.1f}", "Numpy file": f"{plain:.0f}", "`jax.jit`": rival}
