@@ -47,6 +47,29 @@ def test_bang_bang_control_of_a_diffusion():
     assert 0.5 < result.value.mean < 0.52  # 0.5 in continuous time
 
 
+def test_a_queue_whose_long_tail_the_fit_leaves_out():
+    source = "state x = 1 in [0, inf]; control u in [0, inf]; noise N ~ exponential(1); horizon inf"
+    result = compiled(source + "; next x = x + N - u; cost running = x + u^2 / 2").solve("policy_iteration")
+    x, u = np.arange(300) / 10, np.arange(100) / 10
+    arrivals, h = -np.diff(np.exp(-np.append(0, x[:150] + 0.05))), np.zeros(300)
+    for _ in range(60):  # relative value iteration on a grid
+        ahead = np.correlate(np.pad(h, (99, 149), "edge"), arrivals)
+        h = (x[:, None] + u**2 / 2 + ahead[np.arange(300)[:, None] - np.arange(100) + 99]).min(axis=1)
+        average, h = h[0], h - h[0]
+    assert result.value.mean == pytest.approx(average, rel=0.01)
+
+
+def test_a_search_that_goes_astray_goes_back():
+    source = """
+    state x = 3; state p = 0; control u in [-2, 2]; noise W; horizon inf step 0.05; discount rate 0.3
+    dx = p dt; dp = (sin(x) - 0.1 * p + u) dt + 0.3 dW; cost running = 2 * (1 - cos(x)) + 0.1 * p^2 + 0.1 * u^2
+    """
+    result = compiled(source).solve("policy_iteration", seed=1, paths=8192)
+    paths = result.simulate(paths=400, steps=500)
+    assert result.value.mean == pytest.approx(paths.cost.mean(), rel=0.03)
+    assert np.cos(paths.states["x"][:, -1]).mean() > 0.9  # it has swung up
+
+
 def test_a_state_that_no_control_can_hold_is_refused():
     source = """
     state x[2] = 1; control u; noise N ~ normal(0, 1); horizon inf; discount factor 0.95

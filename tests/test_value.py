@@ -80,9 +80,9 @@ def test_standard_errors_cover_the_truth():
 
 
 def test_the_bias_of_a_short_burn_in_is_in_the_error():
-    solver = compiled(LINEAR + "basis [x^2]")
+    solver = compiled(LINEAR + "basis [x^2]; cost running = 0.01 * x^4")  # the fit depends on where the states are
     settled, hasty = (solver.solve(params={"start": 30}, burn_in=steps, **QUICK) for steps in (None, 0))
-    assert 2 * settled.theta.stderr < abs(hasty.theta.mean - 1 / 0.559) < 2 * hasty.theta.stderr
+    assert 10 * settled.theta.stderr < abs(hasty.theta.mean - settled.theta.mean) < 2 * hasty.theta.stderr
     assert "burn_in is too short" in hasty.warnings[0]
 
 
@@ -110,6 +110,21 @@ def test_a_diffusion_with_no_step_is_solved_in_continuous_time():
     result = compiled(source + "; cost running = 1000 * x^2; basis [x^2]").solve()
     assert_within_error(result.theta, 0.4, 6e-4)
     assert "extrapolated" in result.warnings[0]
+
+
+def test_a_slow_chain_with_noise_in_its_jacobian(backend):
+    """Its adjoints are taken in many launches, each of which must meet the noise of the run ahead."""
+    source = SCALAR + "next x = (0.97 + 0.05 * N) * x + 0.2; cost running = x^2; basis [x, x^2]"
+    square = 1 / (1 - 0.97**2 - 0.05**2)
+    result = compiled(source, backend).solve("grad_lstd", paths=256, length=2000, precision="float32")
+    assert_within_error(result.theta, [0.4 * 0.97 * square / 0.03, square], 25)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+def test_a_drift_with_no_slope_in_any_unit_of_time(unit):
+    source = "param T = 1; state x = 0 in [0, inf]; noise W; horizon inf; dx = -1 / T dt + 1 / sqrt(T) dW"
+    result = compiled(source + "; cost running = x; basis [x, x^2]").solve("lstd", params={"T": unit}, length=4000)
+    assert_within_error(result.value, 0.5, 0.02)
 
 
 def test_an_angle_may_wind_for_ever():

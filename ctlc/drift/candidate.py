@@ -167,13 +167,12 @@ def _shape(buffer: Buffer) -> tuple[int, ...]:
 
 
 def _generator_terms(chain: Chain, v: Array) -> dict[str, Array]:
-    motions = [state.motion for state in chain.problem.states if state.motion]
-    drift = arrays.flatten(chain.closed(motion.drift) for motion in motions)
+    drift, shock = chain.motion()
     column = {chain.x: read(Buffer("column", (chain.size,), Level.PATH))}
     slope = Tangent(column).array(v)
     return {
         "along drift": Tangent({chain.x: drift}).array(v),
-        "shock": arrays.flatten(chain.closed(motion.shock) for motion in motions),
+        "shock": shock,
         "slope": slope,
         "curvature": Tangent(column).array(slope),
     }

@@ -6,12 +6,13 @@ from ctlc.compiler.problem import Problem
 from ctlc.compiler.program import Plan
 from ctlc.compiler.target import Target
 from ctlc.stdlib.endless.features import Features
-from ctlc.stdlib.endless.stationary import Chain
+from ctlc.stdlib.endless.stationary import Chain, probe_kernel
+from ctlc.stdlib.endless.traces import adjoint_kernel, trace_kernel
 from ctlc.stdlib.endless.value_plan import value_objection, value_plan
 from ctlc.stdlib.runtime.result import Result
 from ctlc.stdlib.runtime.run import Run
 from ctlc.stdlib.runtime.value import evaluation
-from ctlc.stdlib.runtime.value.equations import GradientEquations
+from ctlc.stdlib.runtime.value.gradients import AdjointEquations, TraceEquations
 
 FEATURES: tuple[str, ...] = ()
 OPTIONS = evaluation.OPTIONS
@@ -23,8 +24,10 @@ def objection(problem: Problem) -> str | None:
 
 def plan(problem: Problem, target: Target) -> Plan:
     chain = Chain(problem)
-    return value_plan(chain, Features(problem, chain.x), on_gradients=True)
+    features = Features(problem, chain.x)
+    kernels = [probe_kernel(chain), adjoint_kernel(chain, features), trace_kernel(chain, features)]
+    return value_plan(chain, features, kernels, on_gradients=True)
 
 
 def solve(run: Run) -> Result:
-    return evaluation.solve(run, GradientEquations)
+    return evaluation.solve(run, AdjointEquations if run.options.get("trace", 1) == 1 else TraceEquations)

@@ -7,6 +7,7 @@ from ctlc.compiler.program import Plan
 from ctlc.compiler.target import Target
 from ctlc.stdlib.endless.features import Features
 from ctlc.stdlib.endless.stationary import Chain
+from ctlc.stdlib.endless.traces import value_kernel
 from ctlc.stdlib.endless.value_plan import value_objection, value_plan
 from ctlc.stdlib.runtime.result import Result
 from ctlc.stdlib.runtime.run import Run
@@ -23,7 +24,8 @@ def objection(problem: Problem) -> str | None:
 
 def plan(problem: Problem, target: Target) -> Plan:
     chain = Chain(problem)
-    return value_plan(chain, Features(problem, chain.x), on_gradients=False)
+    features = Features(problem, chain.x)
+    return value_plan(chain, features, [value_kernel(chain, features)], on_gradients=False)
 
 
 def solve(run: Run) -> Result:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, read
-from ctlc.compiler.graph import Axis, Buffer, Level, Node, Size, integer, position
-from ctlc.compiler.indexing import gather
-from ctlc.compiler.operations import add, apply, div, mul, real, sub, where
-from ctlc.compiler.problem import DT, STEP, Motion, Problem
+from ctlc.compiler.graph import Buffer, Level, Node, Size
+from ctlc.compiler.operations import add, apply, div, mul, sub, where
+from ctlc.compiler.problem import DT, STEP, Problem
 from ctlc.compiler.program import Kernel, Plan, put
 from ctlc.compiler.target import Target
+from ctlc.stdlib.endless.blocks import counted, every
 from ctlc.stdlib.endless.stationary import Chain, stationary_objection
 from ctlc.stdlib.finite.closed_loop import STEPS
 from ctlc.stdlib.runtime.lyapunov import OPTIONS, solve
@@ -26,11 +28,10 @@ def objection(problem: Problem) -> str | None:
 
 def plan(problem: Problem, target: Target) -> Plan:
     chain = Chain(problem)
-    motions = [state.motion for state in problem.states if state.motion and not state.domain]
-    runge_kutta = problem.dt is None and len(motions) == len(problem.states)
+    runge_kutta = problem.dt is None and all(state.motion and not state.domain for state in problem.states)
     if runge_kutta:
-        chain.next = _runge_kutta(chain, motions)
-    pushed = chain.pushed(read(Buffer("direction", (chain.size,), Level.PATH)))
+        chain.next = _runge_kutta(chain)
+    pushed = chain.pushed()
     unrolled = arrays.is_short(chain.size)
     facts = chain.facts() | {
         "affine": not graph.dependents(pushed.nodes, [chain.x]),
@@ -43,11 +44,9 @@ def plan(problem: Problem, target: Target) -> Plan:
     return Plan(kernels, chain.functions(), facts)
 
 
-def _runge_kutta(chain: Chain, motions: list[Motion]) -> Array:
+def _runge_kutta(chain: Chain) -> Array:
     """One step with the classical rule for the drift. Euler's rule would feed every oscillation."""
-    drift = arrays.flatten(chain.closed(motion.drift) for motion in motions)
-    shock = arrays.flatten(chain.closed(motion.shock) for motion in motions)
-    step = graph.load(DT)
+    (drift, shock), step = chain.motion(), graph.load(DT)
 
     def moved(start: Array, time: Node, slope: Array) -> Array:
         return arrays.elementwise(lambda x, rate: add(x, mul(time, rate)), start, slope)
@@ -63,52 +62,26 @@ def _kernel(chain: Chain, name: str, vectors: Size) -> Kernel:
     kernel = Kernel(name, "Moves the chains on with tangent vectors, and adds up the logs of how these stretch.")
     frame, growth = Buffer("frame", (vectors, chain.size), Level.PATH), Buffer("growth", (vectors,), Level.PATH)
     with chain.steps(kernel, [frame, growth]):
-        kernel.do(put(frame, _pushed(chain, read(frame))))
-        every = integer("every")
-        is_due = apply("floordiv", sub(every, apply("mod", sub(sub(STEPS, 1), STEP), every)), every)
-        with kernel.loop(integer("due"), is_due):
-            squares = Buffer("squares", (vectors,), Level.PATH)
-            kernel.do(put(squares, arrays.reduce("sum", read(frame).map(lambda node: mul(node, node)), [1])))
-            if isinstance(vectors, int):
-                for n in range(vectors):
-                    _orthonormalise(kernel, frame, growth, squares, graph.whole(n))
-            else:
-                with kernel.loop(integer("pivot"), integer(vectors)):
-                    _orthonormalise(kernel, frame, growth, squares, integer("pivot"))
+        chain.push_rows(kernel, frame)
+        with every(kernel, "every", sub(sub(STEPS, 1), STEP)):
+            _orthonormalise(kernel, frame, growth)
     return kernel
 
 
-def _pushed(chain: Chain, frame: Array) -> Array:
-    """The Jacobian of one step times each row, with the states measured in "units"."""
-    units, vectors = read(Buffer("units", (chain.size,), Level.SHARED)), frame.shape[0]
-    inverses = read(Buffer("inverse units", (chain.size,), Level.SHARED))
-
-    def row(index: Node) -> Array:
-        direction = arrays.build((chain.size,), lambda k: mul(units.at(k), frame.at(index, k)))
-        return arrays.elementwise(mul, inverses, chain.pushed(direction))
-
-    if isinstance(vectors, int):
-        rows = [row(graph.whole(n)) for n in range(vectors)]
-        return arrays.build(frame.shape, lambda n, k: rows[n.data].at(k))
-    axis = Axis("vector", vectors)
-    every_row = row(position(axis))
-    return arrays.build(frame.shape, lambda n, k: gather(every_row.at(k), {axis: n}))
-
-
-def _orthonormalise(kernel: Kernel, frame: Buffer, growth: Buffer, squares: Buffer, pivot: Node) -> None:
-    """One stage of modified Gram-Schmidt. A vector that has vanished stays zero, and its growth is -inf."""
-    unit, length = Buffer("unit vector", frame.shape[1:], Level.PATH), Buffer("length", (), Level.PATH)
-    square = arrays.inner(read(frame, pivot), read(frame, pivot))
-    vanished = apply("lt", square, mul(_ROUNDING, graph.load(squares, [pivot])))
-    kernel.do(put(length, where(vanished, 0, apply("sqrt", square))))
-    inverse = where(apply("eq", graph.load(length), 0), 0, div(1, graph.load(length)))
-    kernel.do(put(unit, read(frame, pivot).map(lambda node: mul(inverse, node))))
-    shares = arrays.matmul(read(frame), read(unit))
-
-    def reduced(n: Node, k: Node) -> Node:
-        entry, along = graph.load(frame, [n, k]), graph.load(unit, [k])
-        return where(apply("lt", real(pivot), real(n)), sub(entry, mul(shares.at(n), along)), entry)
-
-    kernel.do(put(frame, arrays.build(frame.shape, reduced)))
-    grown = add(graph.load(growth, [pivot]), apply("log", graph.load(length)))
-    kernel.do(put(frame, read(unit), pivot), put(growth, grown, pivot))
+def _orthonormalise(kernel: Kernel, frame: Buffer, growth: Buffer) -> None:
+    """Modified Gram-Schmidt, with the states in "units". A vector that has vanished stays zero, with growth -inf."""
+    vectors, size = frame.shape
+    units, inverses = (read(Buffer(name, (size,), Level.SHARED)) for name in ("units", "inverse units"))
+    vector, square = Buffer("vector", (size,), Level.PATH), Buffer("square before", (), Level.PATH)
+    for n in counted(kernel, "later", graph.extent(vectors), isinstance(vectors, int)):
+        scaled = arrays.elementwise(mul, inverses, read(frame, n))
+        kernel.do(put(vector, scaled), put(square, arrays.inner(scaled, scaled)))
+        for m in counted(kernel, "earlier", n, isinstance(vectors, int)):
+            share = arrays.inner(read(vector), read(frame, m))
+            shadow = read(frame, m).map(functools.partial(mul, share))
+            kernel.do(put(vector, arrays.elementwise(sub, read(vector), shadow)))
+        left = arrays.inner(read(vector), read(vector))
+        length = where(apply("lt", left, mul(_ROUNDING, graph.load(square))), 0, apply("sqrt", left))
+        unit = arrays.elementwise(mul, arrays.scalar(where(apply("eq", length, 0), 0, div(1, length))), read(vector))
+        kernel.do(put(frame, unit, n), put(growth, add(graph.load(growth, [n]), apply("log", length)), n))
+    kernel.do(put(frame, arrays.elementwise(mul, read(frame), units)))

@@ -7,15 +7,16 @@ from dataclasses import replace
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, read, scalar
 from ctlc.compiler.derivatives import Gradient
-from ctlc.compiler.graph import Buffer, Level, Node
+from ctlc.compiler.graph import Buffer, Level, Node, integer
 from ctlc.compiler.operations import add, apply, clip, is_finite, mul, sub, total, where
 from ctlc.compiler.problem import Control, Problem
-from ctlc.compiler.program import Function, Plan
-from ctlc.compiler.tangents import Tangent
+from ctlc.compiler.program import Function, Kernel, Plan, put
+from ctlc.compiler.tangents import Tangent, unit_vector
 from ctlc.compiler.target import Target
+from ctlc.stdlib.endless.blocks import increased, mirrored, zeroed
 from ctlc.stdlib.endless.features import Features
 from ctlc.stdlib.endless.stationary import Chain
-from ctlc.stdlib.endless.traces import coefficients
+from ctlc.stdlib.endless.traces import episode_kernel
 from ctlc.stdlib.endless.value_plan import value_objection, value_plan
 from ctlc.stdlib.finite.policies import split, state_vector
 from ctlc.stdlib.runtime.value.control import OPTIONS, solve
@@ -45,7 +46,8 @@ def plan(problem: Problem, target: Target) -> Plan:
         arrays.matmul(_shared("policy slope", size, standard.size), standard),
         arrays.build((size,), lambda n: _weighted(shapes, size, n)),
     )
-    found = value_plan(Chain(problem, lambda _: split(raw, buffers)), features, on_gradients=True)
+    chain = Chain(problem, lambda _: split(raw, buffers))
+    found = value_plan(chain, features, [episode_kernel(chain)], on_gradients=True)
     trial = Buffer("raw actions", (size,), Level.PATH)
     tried = Chain(problem, lambda _: split(read(trial), buffers))
     inside = tried.closed(arrays.flatten(map(_interior, free)))
@@ -59,14 +61,14 @@ def plan(problem: Problem, target: Target) -> Plan:
             {"actions": arrays.flatten(map(tried.actions.__getitem__, buffers))},
             True,
         ),
+        Function("trial cost", "The cost of a step, from raw actions.", {"cost": scalar(tried.cost)}, per_path=True),
         Function("interior", "Actions strictly inside their domains.", {"actions": inside}, per_path=True),
-        *_lookahead(tried, features, trial),
     ]
     facts = found.facts | {"ramps": [_RAMPS] * size if size <= _MOST_RAMPED else []}
     moved = graph.dependents([problem.running], buffers)
     facts["kinked"] = any(node.op in ("abs", "min", "max", "where") for node in moved)
     facts |= {"free actions": size, "constrained": any(control.domain for control in free)}
-    return Plan(found.kernels, found.functions + functions, facts)
+    return Plan([*found.kernels, _lookahead_kernel(tried, features, trial)], found.functions + functions, facts)
 
 
 def _shared(name: str, *shape: int) -> Array:
@@ -125,18 +127,30 @@ def _interior(control: Control) -> Array:
     return arrays.elementwise(inside, domain.low, domain.high) if domain and domain.low and domain.high else zeros
 
 
-def _lookahead(chain: Chain, features: Features, trial: Buffer) -> list[Function]:
-    """The cost of a step and h after it. Beyond the visited states h goes on as in `Critic`, with no false pit."""
+def _lookahead_kernel(chain: Chain, features: Features, trial: Buffer) -> Kernel:
+    """The cost of a step and h after it. Beyond the visited states h goes on as in `Critic`, with no false pit.
+
+    Each state is tried with one draw of the noise and with its mirror image. The Hessian gets its first "rows".
+    """
     problem, beyond = chain.problem, Buffer("beyond the box", (chain.size,), Level.PATH)
-    h, near = arrays.inner(features.values, coefficients(features)), _clipped(chain.next, "visited")
+    h, near = features.combined(), _clipped(chain.next, "visited")
     bowl = arrays.inner(read(beyond), arrays.matmul(_shared("outer curvature", chain.size, chain.size), read(beyond)))
     extended = scalar(total([h, Tangent({chain.x: read(beyond)}).of(h), mul(0.5, bowl)]))
     ahead = arrays.substitute(extended, {chain.x: near, beyond: arrays.elementwise(sub, chain.next, near)}).node
     q = mul(-1 if problem.maximise else 1, add(chain.cost, mul(problem.discount, ahead)))
-    gradient = Gradient(q, [trial]).array(trial)
-    bent = Tangent({trial: read(Buffer("action direction", trial.shape, Level.SHARED))}).array(gradient)
-    return [
-        Function("lookahead", "The cost of a step and the value after it, to be minimised.", {"q": scalar(q)}, True),
-        Function("lookahead gradient", "Its gradient in the raw actions.", {"values": gradient}, per_path=True),
-        Function("lookahead curvature", "Its Hessian times a direction.", {"values": bent}, per_path=True),
-    ]
+    kernel, side, row = Kernel("lookahead", "What the greedy action minimises."), integer("side"), integer("row")
+    for stream, draw in enumerate(problem.step_draws):
+        kernel.sample(draw, stream)
+    sides = {draw.buffer: mirrored(draw, read(draw.buffer), side) for draw in problem.step_draws}
+    half = arrays.substitute(scalar(mul(0.5, q)), sides)
+    gradient = Gradient(half.node, [trial]).array(trial)
+    direction = unit_vector(gradient.size, row) if gradient.size > 1 else arrays.broadcast(scalar(1), (1,))
+    terms = {"q": half, "gradient": gradient, "hessian": Tangent({trial: direction}).array(gradient)}
+    sums = {name: Buffer(f"{name} so far", term.shape, Level.PATH) for name, term in terms.items()}
+    outputs = {name: kernel.output(name, ("rows", *term.shape)) for name, term in terms.items()}
+    with kernel.loop(row, integer("rows")):
+        kernel.do(*map(zeroed, sums.values()))
+        with kernel.loop(side, graph.whole(2)):
+            kernel.do(*(increased(sums[name], term) for name, term in terms.items()))
+        kernel.do(*(put(outputs[name], read(each), row) for name, each in sums.items()))
+    return kernel

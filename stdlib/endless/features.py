@@ -6,13 +6,15 @@ from typing import Any
 
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, read, scalar
+from ctlc.compiler.derivatives import Gradient
 from ctlc.compiler.graph import Axis, Buffer, Level, Node, position
 from ctlc.compiler.indexing import gather
 from ctlc.compiler.monomials import exponents, monomial_count, monomials
-from ctlc.compiler.operations import mul, sub
+from ctlc.compiler.operations import add, mul, sub, total
 from ctlc.compiler.problem import Problem
-from ctlc.compiler.program import Function
+from ctlc.compiler.program import Effect, Function, put
 from ctlc.compiler.tangents import Tangent, unit_vector
+from ctlc.stdlib.endless.blocks import increased
 from ctlc.stdlib.finite.policies import split, state_vector
 
 _DEFAULT_DEGREES = {1: 6, 2: 4, 3: 4, 4: 3}  # by the number of states, and 2 for more
@@ -45,10 +47,13 @@ class Features:
             variables.nodes == read(x).nodes and monomial_count(variables.size, degree) == self.count
             for _, variables, degree in self._polynomials
         )
+        self._entries: list[Node] = []  # where the features are written out one by one
         if self._polynomials:
-            self.values = self._standardised()
+            self._entries = self._standardised()
+            self.values = arrays.stack([scalar(node) for node in self._entries])
+        self.theta = read(Buffer("theta value", (self.count,), Level.SHARED))
 
-    def _standardised(self) -> Array:
+    def _standardised(self) -> list[Node]:
         entries = [self.values.at(k) for k in range(self.count)]
         for n, (start, variables, degree) in enumerate(self._polynomials):
             centre = read(Buffer(f"polynomial {n} centre", variables.shape, Level.SHARED))
@@ -57,7 +62,28 @@ class Features:
             scaled = [mul(gain.at(k), sub(variables.at(k), centre.at(k))) for k in range(variables.size)]
             own = monomials(arrays.stack([scalar(node) for node in scaled]), degree)
             entries[start : start + own.size] = [own.at(k) for k in range(own.size)]
-        return arrays.stack([scalar(node) for node in entries])
+        return entries
+
+    def centred(self) -> Array:
+        return arrays.elementwise(sub, self.values, read(Buffer("feature means", (self.count,), Level.SHARED)))
+
+    def combined(self) -> Node:
+        """The sum of the features times `theta`."""
+        if not self._entries:
+            return arrays.inner(self.values, self.theta)
+        return total(mul(self.theta.at(k), node) for k, node in enumerate(self._entries))
+
+    def gradient(self) -> Array:
+        """Of `combined`."""
+        return Gradient(self.combined(), [self.x]).array(self.x)
+
+    def adding_slopes(self, sums: Buffer, direction: Array) -> list[Effect]:
+        """Adds the derivative of each feature along a direction to its entry of `sums`."""
+        along = Tangent({self.x: direction})
+        if not self._entries:
+            return increased(sums, along.array(self.values))
+        totals = [add(graph.load(sums, [k]), along.of(node)) for k, node in enumerate(self._entries)]
+        return [effect for k, node in enumerate(totals) for effect in put(sums, node, graph.whole(k))]
 
     def slopes(self, coordinate: Node) -> Array:
         """The derivative of every feature by one state, whose index is an int node."""
@@ -76,10 +102,10 @@ class Features:
         return {"features": self.count, "polynomials": tables, "basis": self._place, "basis written": self._written}
 
     def functions(self) -> list[Function]:
-        """What `runtime/features.py` calls."""
+        """What `runtime/endless/features.py` calls."""
         variables = {str(n): each for n, (_, each, _) in enumerate(self._polynomials)}
         return [
             Function("variables", "What each polynomial is taken of.", variables, per_path=True),
             Function("features", "The features, polynomials standardised.", {"values": self.values}, per_path=True),
-            Function("feature slopes", "Their derivatives by each state.", {"values": self.jacobian()}, per_path=True),
+            Function("value", "Their sum, each times its theta.", {"values": scalar(self.combined())}, per_path=True),
         ]

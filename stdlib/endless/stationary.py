@@ -10,11 +10,13 @@ from typing import Any
 
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, read, scalar
-from ctlc.compiler.graph import ZERO, Buffer, Level, Node, walk
+from ctlc.compiler.derivatives import Gradient
+from ctlc.compiler.graph import Buffer, Level, Node, walk
 from ctlc.compiler.operations import add, mul
 from ctlc.compiler.problem import DT, STEP, Problem
 from ctlc.compiler.program import Effect, Function, Kernel, put
 from ctlc.compiler.tangents import Tangent, unit_vector
+from ctlc.stdlib.endless.blocks import counted, increased, kept, zeroed
 from ctlc.stdlib.finite.closed_loop import STEPS, work
 from ctlc.stdlib.finite.policies import project, split, state_vector
 
@@ -62,6 +64,7 @@ class Chain:
     def __init__(self, problem: Problem, choose: Callable[[Array], Mapping[Buffer, Array]] | None = None) -> None:
         self.problem, self.size = problem, state_vector(problem).size
         self.x = Buffer("all states", (self.size,), Level.PATH)
+        self._direction = Buffer("pushed direction", (self.size,), Level.PATH)
         self.labels: dict[Node, str] = {}
         self._values = split(read(self.x), [state.buffer for state in problem.states])
         chosen = choose(read(self.x)) if choose else {}
@@ -77,20 +80,38 @@ class Chain:
         self.labels |= {new: named[old] for old, new in forms.items() if old in named and new.op != "const"}
         return array.map(forms.__getitem__)
 
-    def pushed(self, direction: Array, factor: Node = graph.ONE) -> Array:
-        """The Jacobian of one step times a vector, times a number."""
+    def motion(self) -> tuple[Array, Array]:
+        """The drift of a diffusion, and its diffusion matrix times the step's draws."""
+        motions = [state.motion for state in self.problem.states if state.motion]
+        drift = arrays.flatten(self.closed(motion.drift) for motion in motions)
+        return drift, arrays.flatten(self.closed(motion.shock) for motion in motions)
+
+    def pushed(self, direction: Array | None = None, factor: Node = graph.ONE) -> Array:
+        """The Jacobian of one step times a vector, by default the input "pushed direction", times a number."""
+        direction = direction or read(self._direction)
         if not arrays.is_short(self.size):
             return Tangent({self.x: direction}).array(self.next).map(lambda node: mul(factor, node))
-        return arrays.matmul(self.jacobian.map(lambda node: mul(factor, node)), direction)
+        # All directions share the Jacobian's entries, and its zeros fold away.
+        columns = [along.array(self.next) for along in self._along_each_state]
+        jacobian = arrays.build((self.size, self.size), lambda row, column: mul(factor, columns[column.data].at(row)))
+        return arrays.matmul(jacobian, direction)
+
+    def push_rows(self, kernel: Kernel, rows: Buffer, factor: Node = graph.ONE) -> None:
+        """Replaces each row by `pushed`. Many rows take turns, so that each stays in the fastest cache."""
+        count = rows.shape[0]
+        pushed = kept(kernel, self.pushed(factor=factor), [self._direction])
+        for n in counted(kernel, "row", graph.extent(count), arrays.is_short(count)):
+            kernel.do(put(rows, arrays.substitute(pushed, {self._direction: read(rows, n)}), n))
+
+    def cost_slopes(self) -> Array:
+        """With few states they are taken as the Jacobian is, so that the two share the policy's slopes."""
+        if not arrays.is_short(self.size):
+            return Gradient(self.cost, [self.x]).array(self.x)
+        return arrays.stack([scalar(along.of(self.cost)) for along in self._along_each_state])
 
     @functools.cached_property
-    def jacobian(self) -> Array:
-        """Of one step, for few states. All directions share its entries, and its zeros fold away."""
-        columns = [self._column(graph.whole(n)) for n in range(self.size)]
-        return arrays.build((self.size, self.size), lambda row, column: columns[column.data].at(row))
-
-    def _column(self, index: Node) -> Array:
-        return Tangent({self.x: unit_vector(self.size, index)}).array(self.next)
+    def _along_each_state(self) -> list[Tangent]:
+        return [Tangent({self.x: unit_vector(self.size, graph.whole(n))}) for n in range(self.size)]
 
     @contextlib.contextmanager
     def steps(self, kernel: Kernel, carried: Iterable[Buffer] = ()) -> Iterator[Step]:
@@ -98,19 +119,19 @@ class Chain:
 
         `x` and the `carried` locals come from the inputs "NAME before", and leave in the outputs "NAME after".
         """
-        kept, step = [self.x, *carried], Step()
-        kernel.do(*(put(each, read(Buffer(f"{each.name} before", each.shape, Level.PATH))) for each in kept))
+        moving, step = [self.x, *carried], Step()
+        kernel.do(*(put(each, read(Buffer(f"{each.name} before", each.shape, Level.PATH))) for each in moving))
         with kernel.loop(STEP, STEPS):
             for stream, draw in enumerate(self.problem.step_draws):
                 kernel.sample(draw, stream, STEP)
             yield step
             sums = {name: Buffer(f"{name} so far", value.shape, Level.PATH) for name, value in step.totals.items()}
-            added = [put(sums[name], arrays.elementwise(add, read(sums[name]), v)) for name, v in step.totals.items()]
+            added = [increased(sums[name], value) for name, value in step.totals.items()]
             kernel.do(step.effects, *added, put(self.x, self.next))
         loop = kernel.body.pop()
-        kernel.do(*(put(each, arrays.broadcast(scalar(ZERO), each.shape)) for each in sums.values()))
+        kernel.do(*map(zeroed, sums.values()))
         kernel.body.append(loop)
-        results = {f"{each.name} after": each for each in kept} | sums
+        results = {f"{each.name} after": each for each in moving} | sums
         kernel.do(*(put(kernel.output(name, each.shape), read(each)) for name, each in results.items()))
         kernel.labels = self.labels
 
@@ -136,9 +157,9 @@ class Chain:
         }
 
     def functions(self) -> list[Function]:
-        """What `runtime/chains.py` and `runtime/time_step.py` call."""
+        """What the modules of `runtime/endless/` call."""
         start = arrays.flatten(state.initial for state in self.problem.states)
-        pushed = self.pushed(read(Buffer("pushed direction", (self.size,), Level.PATH)))
+        pushed = self.pushed()
         return [
             Function("start", "All states at the start.", {"states": start}, per_path=True),
             Function("step", "All states after one step.", {"states": self.next}, per_path=True),

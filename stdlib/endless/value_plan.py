@@ -12,9 +12,9 @@ from ctlc.compiler.operations import add, apply, clip, div, mul, real, sub, tota
 from ctlc.compiler.problem import STEP, Draw, Problem
 from ctlc.compiler.program import Function, Kernel, Plan, put
 from ctlc.compiler.tangents import Tangent, unit_vector
+from ctlc.stdlib.endless.blocks import mirrored
 from ctlc.stdlib.endless.features import Features, basis_objection
-from ctlc.stdlib.endless.stationary import Chain, advance_kernel, probe_kernel, stationary_objection
-from ctlc.stdlib.endless.traces import can_unroll, coefficients, gradient_kernel, value_kernel
+from ctlc.stdlib.endless.stationary import Chain, advance_kernel, stationary_objection
 from ctlc.stdlib.finite.closed_loop import work
 
 _SWITCHES = ("lt", "le", "eq", "ne", "floor", "floordiv", "mod")
@@ -32,40 +32,33 @@ def value_objection(problem: Problem, algorithm: str, chooses: bool = False) -> 
     return basis_objection(problem, algorithm)
 
 
-def value_plan(chain: Chain, features: Features, on_gradients: bool) -> Plan:
+def value_plan(chain: Chain, features: Features, kernels: list[Kernel], on_gradients: bool) -> Plan:
     """A kernel is compiled when it is first launched, so one that a run does not need costs little."""
-    unrolled, size, count = on_gradients and can_unroll(chain, features), chain.size, features.count
-    kernels = [advance_kernel(chain), _averages_kernel(chain, features)]
-    kernels += (
-        [probe_kernel(chain), gradient_kernel(chain, features)] if on_gradients else [value_kernel(chain, features)]
-    )
-    kernels += [gradient_kernel(chain, features, unrolled=True)] if unrolled else []
     switches = _switch_count(chain, features) if on_gradients else ZERO
     seen = _seen_states(chain, features)
     functions = [
         *chain.functions(),
         *features.functions(),
+        Function("value gradient", "Its gradient.", {"values": features.gradient()}, per_path=True),
         Function("cost", "The cost of one step.", {"cost": scalar(chain.cost)}, per_path=True),
         Function("switches", "A number that changes wherever a step may jump.", {"count": scalar(switches)}, True),
     ]
+    if on_gradients:
+        functions.append(Function("feature slopes", "By each state.", {"values": features.jacobian()}, per_path=True))
     if seen:
         functions.append(Function("seen states", "The states, with angles by their phase.", {"states": seen}, True))
     if chain.actions:
         functions.append(Function("policy", "All actions.", {"actions": arrays.flatten(chain.actions.values())}, True))
-    basis_work = work(features.values.nodes)[""] + 2 * count
-    pushing = chain.work(chain.pushed(read(Buffer("pushed direction", (size,), Level.PATH))).nodes) - chain.work()
-    pushing = min(pushing, 2 * size * size) if arrays.is_short(size) else pushing
     facts = chain.facts() | features.facts()
     facts |= {
-        "unrolled": unrolled,
         "angles": seen is not None,
         "switches": switches is not ZERO,
         "bounded": any(state.domain for state in chain.problem.states),
-        "point work": chain.work() + basis_work,
-        "trace work": chain.work([chain.cost])
-        + (size * (basis_work + 3 * count) + count * pushing if on_gradients else basis_work + 2 * count**2),
+        "cost work": chain.work([chain.cost]),
+        "basis work": work(features.values.nodes)[""] + 2 * features.count,
+        "push work": chain.work(chain.pushed().nodes) - chain.work(),
     }
-    return Plan(kernels, functions, facts)
+    return Plan([advance_kernel(chain), _averages_kernel(chain, features), *kernels], functions, facts)
 
 
 def _seen_states(chain: Chain, features: Features) -> Array | None:
@@ -110,10 +103,10 @@ def _averages_kernel(chain: Chain, features: Features) -> Kernel:
     """
     problem, kernel = chain.problem, Kernel("averages", "Sums costs along chains, and their control variate.")
     weight, height, rise = (Buffer(name, (), Level.PATH) for name in ("discount so far", "h now", "h rise"))
-    here, points = arrays.inner(features.values, coefficients(features)), graph.integer("points")
+    here, points = features.combined(), graph.integer("points")
     nodes = {draw: Buffer(f"rule {n}", draw.buffer.shape, Level.PATH) for n, draw in enumerate(problem.step_draws)}
-    mirrored = {draw.buffer: _mirrored(draw, read(node)) for draw, node in nodes.items()}
-    ahead = arrays.substitute(scalar(here), {chain.x: arrays.substitute(chain.next, mirrored)}).node
+    sides = {draw.buffer: mirrored(draw, read(node), _SIDE) for draw, node in nodes.items()}
+    ahead = arrays.substitute(scalar(here), {chain.x: arrays.substitute(chain.next, sides)}).node
     with chain.steps(kernel, [weight]) as step:
         placed = [put(node, _rule_point(kernel, draw, n, len(nodes))) for n, (draw, node) in enumerate(nodes.items())]
         kernel.do(put(height, here), put(rise, ZERO))
@@ -129,12 +122,6 @@ def _averages_kernel(chain: Chain, features: Features) -> Kernel:
         step.totals |= {f"report {name}": chain.closed(report) for name, report in problem.reports.items()}
         step.effects += put(weight, mul(alpha, load(weight)))
     return kernel
-
-
-def _mirrored(draw: Draw, values: Array) -> Array:
-    """On the second side of a point, -z for a normal z and 1 - u for a uniform u."""
-    side = real(_SIDE)
-    return values.map(lambda value: add(mul(sub(1, mul(2, side)), value), side if draw.law == "uniform" else 0))
 
 
 def _rule_point(kernel: Kernel, draw: Draw, number: int, draws: int) -> Array:

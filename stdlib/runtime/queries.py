@@ -61,7 +61,7 @@ def step_at(run: Run, t: Any) -> int:
     return min(int(position), run.steps - 1)
 
 
-def columns(run: Run, given: Any, kind: str) -> tuple[np.ndarray, bool]:
+def columns(run: Run, given: Any, kind: str, taker: str = "this") -> tuple[np.ndarray, bool]:
     """All "states" or all "controls" at some points, one to a column, and whether just one point was given."""
     size = sum(math.prod(shape) for _, shape, _ in run.facts[kind])
     try:
@@ -69,7 +69,7 @@ def columns(run: Run, given: Any, kind: str) -> tuple[np.ndarray, bool]:
     except (TypeError, ValueError):
         raise SpecError(f"the {kind} must be an array of numbers") from None
     if values.ndim > 2 or (values.shape or (1,))[-1] != size or not values.size:
-        raise SpecError(f"this takes {kind} of shape ({size},) or (n, {size}), not {values.shape}")
+        raise SpecError(f"{taker} takes {kind} of shape ({size},) or (n, {size}), not {values.shape}")
     if not np.isfinite(values).all():
         raise SpecError(f"the {kind} must be finite")
     return np.array(values.reshape(-1, size).T, order="C"), values.ndim < 2

@@ -11,15 +11,19 @@ from typing import Any
 import numpy as np
 
 from ..device import Paths
-from ..errors import UNDEFINED, Place, SolveError, SpecError, located
+from ..errors import UNDEFINED, Place, SolveError, located
 from ..model import Values, host_draws
 from ..numpy_ops import Tensor
 from ..options import Rule, whole
+from ..queries import columns
+from ..result import Estimate, sample_mean
 from ..run import Run
 
 STATES = "all states"
 CHAIN_OPTIONS: dict[str, Rule] = {"length": whole(2, 10**10), "burn_in": whole(0, 10**10)}
-_LONGEST_LAUNCH = {"float32": 512, "float64": 4096}  # steps; longer sums are added up on the host, in float64
+_BLOCK = 4096
+FLOAT32_RANGE = 1e3  # how far rounding may be magnified
+LONGEST_LAUNCH = {"float32": 512, "float64": 4096}  # steps; longer sums are added up on the host, in float64
 
 
 class NotFinite(SolveError):
@@ -94,17 +98,15 @@ class Chains:
         """Moves the chains on, and returns the kernel's other outputs and its sums, each added up over the steps."""
         run, totals = self.run, dict[str, np.ndarray]()
         shared = run.upload({**self.buffers, **(buffers or {})}, self.precision)
-        launches = -(-steps // _LONGEST_LAUNCH[self.precision])
-        for n in range(launches):
+        for length in split_evenly(steps, LONGEST_LAUNCH[self.precision]):
             run.watch.require_time("running its chains")
-            length = steps * (n + 1) // launches - steps * n // launches
             inputs = shared | {f"{name} before": values for name, values in self.carried.items()}
             launch = (kernel, self.precision, Paths(self.count, run.seed, next(self.sweeps)), inputs)
             for name, values in run.launch(*launch, {**(sizes or {}), "steps": length}).items():
                 if name.endswith(" after"):
                     self.set(name.removesuffix(" after"), values)
                 else:
-                    totals[name] = totals.get(name, 0.0) + run.device.to_numpy(values)
+                    add_into(totals, {name: run.device.to_numpy(values)})
             if checked and not np.isfinite(self.states).all():
                 raise NotFinite(self._failure(launch, sizes or {}, length))
             self.age += length
@@ -129,6 +131,18 @@ class Chains:
         return located(place, f"the state {name} is undefined {when}", UNDEFINED)
 
 
+def of_states(run: Run, function: str, buffers: Mapping[str, Any], states: np.ndarray) -> np.ndarray:
+    """The one result of a generated function of nothing but the states, taken in blocks that stay in the cache."""
+    blocks = [states[:, n : n + _BLOCK] for n in range(0, states.shape[1], _BLOCK)]
+    found = [run.call(function, {**buffers, STATES: each}, {"paths": each.shape[1]}).popitem()[1] for each in blocks]
+    return np.concatenate(found, axis=-1)
+
+
+def add_into(totals: Values, more: Values) -> None:
+    for name, values in more.items():
+        totals[name] = totals[name] + values if name in totals else values
+
+
 def state_at(run: Run, row: int) -> tuple[str, Place]:
     """The name of one entry of all states, and the line that moves it."""
     for name, shape, place in run.facts["states"]:
@@ -140,11 +154,24 @@ def state_at(run: Run, row: int) -> tuple[str, Place]:
 
 def states_argument(run: Run, x: Any, function: str) -> tuple[np.ndarray, bool]:
     """A caller's `x` as (states, points), and whether it was a batch."""
-    size = run.facts["size"]
-    try:
-        states = run.device.to_numpy(x)
-    except (TypeError, ValueError):
-        raise SpecError(f"{function} takes an array of numbers") from None
-    if states.ndim > 2 or (states.shape or (1,))[-1] != size:
-        raise SpecError(f"{function} takes states of shape ({size},) or (n, {size}), not {states.shape}")
-    return states.reshape(-1, size).T, states.ndim == 2
+    states, single = columns(run, x, "states", function)
+    return states, not single
+
+
+def split_evenly(steps: int, most: int) -> Iterator[int]:
+    """The fewest parts that are no longer than `most`."""
+    parts = -(-steps // most)
+    return (steps * (n + 1) // parts - steps * n // parts for n in range(parts))
+
+
+def mean_of_few(values: np.ndarray) -> Estimate:
+    """As `sample_mean`, with the error widened so that 1.96 of it is Student's 95% interval."""
+    found = sample_mean(values)
+    return Estimate(found.mean, found.stderr * (1 + 1.25 / max(values.shape[-1] - 2, 1)))
+
+
+def fits_float32(states: np.ndarray, steps: int) -> bool:
+    """Whether chains near these states, which forget in so many steps, lose little by its rounding or its range."""
+    states = states[np.ptp(states, axis=1) > 0]
+    sizes, spreads = np.abs(states).max(axis=1), states.std(axis=1)
+    return bool((np.concatenate([sizes / spreads * steps**0.5, sizes / 10, 0.1 / spreads]) < FLOAT32_RANGE).all())

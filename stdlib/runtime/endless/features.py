@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +13,11 @@ from ..errors import UNDEFINED, SolveError, located
 from ..model import Values
 from ..numerics.tall import triangle
 from ..run import Run
-from .chains import STATES
+from .chains import STATES, of_states
 
 _DEPENDENT = 1e-12  # a singular value, relative to the largest, that is only rounding
+# The largest condition of features whose products can be summed first and whitened afterwards.
+_TAME = {"float32": 50, "float64": 1e4}
 
 
 @dataclass(frozen=True)
@@ -36,11 +39,11 @@ class Features:
 
     def values(self, states: np.ndarray) -> np.ndarray:
         """(features, points)"""
-        return self.run.call("features", {**self.buffers, STATES: states}, {"paths": states.shape[1]})["values"]
+        return of_states(self.run, "features", self.buffers, states)
 
     def slopes(self, states: np.ndarray) -> np.ndarray:
         """(states, features, points)"""
-        return self.run.call("feature slopes", {**self.buffers, STATES: states}, {"paths": states.shape[1]})["values"]
+        return of_states(self.run, "feature slopes", self.buffers, states)
 
     @functools.cached_property
     def to_written(self) -> np.ndarray:
@@ -66,13 +69,9 @@ class Features:
             degrees[start : start + len(table)] = np.sum(table, axis=1)
         return degrees
 
-    def whitening(self, states: np.ndarray, of_slopes: bool, degree: float = math.inf) -> Whitening:
-        """Makes the features' gradients, or else their deviations from their means, orthonormal on these states.
-
-        Monomials above `degree` are left out.
-        """
-        samples = np.hstack(list(self.slopes(states))) if of_slopes else self.values(states)
-        samples[self.degrees > degree] = 0
+    def whitening(self, samples: np.ndarray, of_slopes: bool) -> Whitening:
+        """Makes the features orthonormal, given their `slopes` or their `values` at some states. Values are centred."""
+        points, samples = samples.shape[-1], np.hstack(list(samples)) if of_slopes else samples
         finite = np.isfinite(samples).all(axis=1)
         if not finite.all():
             what = f"{'the gradient of ' * of_slopes}feature {finite.argmin()} of the basis"
@@ -85,9 +84,10 @@ class Features:
         _, singular, directions = np.linalg.svd(triangle(scaled.T) / np.sqrt(scaled.shape[1]))
         rank = int((singular > _DEPENDENT * max(singular[0], 1)).sum())
         matrix = directions[:rank] / singular[:rank, None] / sizes
-        matrix *= np.sqrt(states.shape[1] / scaled.shape[1])
+        matrix *= np.sqrt(points / scaled.shape[1])
         unseen = np.where(np.abs(directions[rank:]) > 1e-6, directions[rank:], 0) / sizes
-        return Whitening(matrix, unseen, max(singular[0], 1) / singular[rank - 1] if rank else np.inf)
+        condition = max(singular[0], 1) / singular[rank - 1] if rank else np.inf
+        return Whitening(matrix, unseen, condition, singular[:rank, None] * directions[:rank])
 
 
 @dataclass(frozen=True)
@@ -95,11 +95,27 @@ class Whitening:
     matrix: np.ndarray  # (rank, features): its rows combine the features into orthonormal functions
     unseen: np.ndarray  # (features - rank, features): combinations that are constant on the visited states
     condition: float  # of the features that are left; that of their Gram matrix is its square
+    coordinates: np.ndarray  # (rank, features): each feature in the orthonormal functions, scaled to a size of 1
 
     @property
     def rank(self) -> int:
         return len(self.matrix)
 
-    def padded(self) -> np.ndarray:
-        """`matrix` with rows of zeros to make it square, as kernels need."""
-        return np.concatenate([self.matrix, np.zeros_like(self.unseen)])
+    def span(self, chosen: np.ndarray) -> np.ndarray:
+        """Orthonormal columns that span some of the features, in the orthonormal functions."""
+        directions, singular, _ = np.linalg.svd(self.coordinates[:, chosen], full_matrices=False)
+        return directions[:, singular > _DEPENDENT * max(singular[0], 1)]
+
+    def split(self, precision: str) -> Split:
+        size = self.matrix.shape[1]
+        if self.condition < _TAME[precision] and self.rank == size:
+            return Split(np.eye(size), self.matrix, 0)
+        return Split(np.concatenate([self.matrix, np.zeros_like(self.unseen)]), np.eye(self.rank, size), 1)
+
+
+class Split(NamedTuple):
+    """The whitening matrix as `after @ inside`. A kernel applies `inside` at each step, unless it is the identity."""
+
+    inside: np.ndarray
+    after: np.ndarray
+    needed: int

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..endless.chains import CHAIN_OPTIONS, STATES, Chains, NotFinite
-from ..endless.time_step import has_step
+from ..endless.time_step import FIRST_GUESS, has_step, longest_step, step_changes
 from ..errors import SolveError, SpecError, located
-from ..model import host_draws
 from ..options import Rule, whole
 from ..result import Estimate, Result
 from ..run import Run
@@ -38,8 +37,7 @@ OPTIONS: dict[str, Rule] = CHAIN_OPTIONS | {
 _TOLERANCE = 5e-4  # relative
 _BUDGET = 2e10  # arithmetic operations in a window
 _FIRST_WINDOW, _LONGEST_WINDOW = 256, 1 << 18
-_MOST_FOLDS, _LONGEST_INTERVAL = 2, 16  # e-folds by which vectors part, and steps, between orthonormalisations
-_FIRST_STEP, _STEP_SHARE, _MOST_HALVINGS = 0.01, 0.2, 8
+_STEP_SHARE, _MOST_HALVINGS = 0.2, 8
 _LARGE_STEP_BIAS = 0.02
 
 
@@ -86,8 +84,7 @@ def _exponents(run: Run, count: int, orders: Any, sweeps: Iterator[int]) -> tupl
         _part(frames.chains)
     frames.growth(options.get("burn_in", 0) + _FIRST_WINDOW)
     frames.redraw()  # a vector may have vanished on the way from the start
-    fastest = np.abs(frames.growth(_FIRST_WINDOW)).max() / _FIRST_WINDOW
-    frames.every = int(np.clip(_MOST_FOLDS / (2 * fastest), 1, _LONGEST_INTERVAL))
+    frames.pace(_FIRST_WINDOW)
     if "length" in options:
         frames.growth(0 if "burn_in" in options else options["length"] // 2)
         window = measure(frames.growth, options["length"])
@@ -153,9 +150,8 @@ def _extrapolated(run: Run, count: int, sweeps: Iterator[int]) -> tuple[Estimate
 
 def _first_step(run: Run) -> float:
     """A step that is small beside the time scales at the start, and where the chains have gone after a while."""
-    step = _FIRST_STEP
-    for _ in range(4):
-        step = _fitted_step(Chains(run.with_timing(dt=step)).started(128))
+    share = _STEP_SHARE if run.facts["fourth order"] else _STEP_SHARE / 2
+    step = longest_step(run, _change_in_a_step, share) or FIRST_GUESS
     for tries_left in reversed(range(0 if run.facts["affine"] else 6)):
         chains = Chains(run.with_timing(dt=step)).started(128)
         try:
@@ -165,22 +161,13 @@ def _first_step(run: Run) -> float:
                 raise
             step /= 8
             continue
-        tried, step = step, _fitted_step(chains)
+        tried, step = step, step * float(np.clip(share / _change_in_a_step(chains, chains.states), 1 / 30, 30))
         if step > tried / 2:
             return min(step, 2 * tried)
     return step
 
 
-def _fitted_step(chains: Chains) -> float:
-    """A step over which the sensitivity changes by a small share, from how it changes over the chains' own step."""
-    run, size = chains.run, chains.run.facts["size"]
-    draws = host_draws(run.facts["step draws"], chains.count, chains.generator())
-    columns = [
-        chains.call("sensitivity", chains.states, draws | {"pushed direction": np.outer(unit, np.ones(chains.count))})
-        for unit in np.eye(size)
-    ]
-    factors = np.linalg.eigvals(np.nan_to_num(np.array([each["pushed"] for each in columns]).T))
-    changes = np.abs(np.where(factors == 0, 0, factors - 1)).max(axis=1)  # a state on its bound has no rate
-    change = np.sqrt(np.square(changes).mean())
-    share = _STEP_SHARE if run.facts["fourth order"] else _STEP_SHARE / 2
-    return run.dt * float(np.clip(share / change, 1 / 30, 30)) if change > 1e-12 else run.dt
+def _change_in_a_step(chains: Chains, states: np.ndarray) -> float:
+    """The share by which one step changes the sensitivity, through the noise as well as the drift."""
+    changes = np.abs(step_changes(chains, states, noisy=True)).max(axis=1)
+    return np.sqrt(np.square(changes).mean())

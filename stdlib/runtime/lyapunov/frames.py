@@ -7,6 +7,8 @@ import numpy as np
 from ..endless.chains import STATES, Chains, state_at
 from ..errors import SolveError, located
 
+_MOST_FOLDS, _LONGEST_INTERVAL = 2, 16  # e-folds by which vectors part, and steps, between orthonormalisations
+
 
 class Frames:
     """`units` makes the states alike in size. It changes no exponent, but keeps rounding and transients small."""
@@ -18,7 +20,7 @@ class Frames:
 
     def redraw(self) -> None:
         drawn = self.chains.generator().standard_normal((self.chains.count, len(self.units), self._vectors))
-        self.chains.set("frame", np.linalg.qr(drawn)[0].T)
+        self.chains.set("frame", np.linalg.qr(drawn)[0].T * self.units[:, None])
 
     def growth(self, steps: int) -> np.ndarray:
         """Moves on, and returns the log of how far each vector stretched beside the earlier ones: (vectors, chains)."""
@@ -35,6 +37,11 @@ class Frames:
             raise SolveError(located(place, f"the derivative of the state {name} is not finite", hint))
         return growth
 
+    def pace(self, steps: int) -> None:
+        """Moves on, and sets how often to orthonormalise from how fast the vectors stretch meanwhile."""
+        fastest = np.abs(self.growth(steps)).max() / steps
+        self.every = int(np.clip(_MOST_FOLDS / (2 * fastest), 1, _LONGEST_INTERVAL))
+
     def select(self, parents: np.ndarray) -> None:
         for name in (STATES, "frame"):
             self.chains.set(name, self.chains.get(name).take(parents, axis=-1))
@@ -43,9 +50,10 @@ class Frames:
         """Moves on by 2^doublings steps, and takes the range that each state covers as its unit."""
         seen = [self.chains.states]
         for n in range(doublings + 1):
-            self.growth(1 << max(n - 1, 0))
+            (self.pace if n > 4 else self.growth)(1 << max(n - 1, 0))
             seen.append(self.chains.states)
         ranges = np.ptp(np.concatenate(seen, axis=1), axis=1)
         known = (ranges > 1e-50) & (ranges < 1e50)
         if known.any():
             self.units = np.where(known, ranges, np.exp(np.log(ranges[known]).mean()))
+            self.redraw()

@@ -51,8 +51,9 @@ class _Populations:
         return total[None]
 
     def _resample(self, weights: np.ndarray) -> None:
-        size, chains = weights.shape[1], self.frames.chains
-        self.frames.select(np.concatenate([n * size + systematic(row, self._random) for n, row in enumerate(weights)]))
+        # With equal totals, each population keeps its size.
+        chains, shares = self.frames.chains, weights / weights.sum(axis=1, keepdims=True)
+        self.frames.select(systematic(shares.ravel(), self._random))
         if self._nudged:
             # Without noise, copies would never part. A nudge towards another chain keeps them in their range.
             states = chains.states

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..endless.chains import mean_of_few
 from ..errors import SolveError, located
-from ..result import Estimate, sample_mean
+from ..result import Estimate
 from ..run import Run
 
 _MOST_DRIFT = 0.02  # relative
@@ -32,13 +33,13 @@ class Window:
     @property
     def drift(self) -> np.ndarray:
         """How much the rates changed within the window, beyond chance."""
-        change = sample_mean((self.late - self.early) / (self.steps / 2))
+        change = mean_of_few((self.late - self.early) / (self.steps / 2))
         return np.sqrt(np.nan_to_num(change.mean**2 - 9 * change.stderr**2).clip(0))
 
     @property
     def rates(self) -> Estimate:
         """Per step. A transient that fades like 1 / t leaves three times its drift."""
-        found = sample_mean(self.per_copy)
+        found = mean_of_few(self.per_copy)
         return Estimate(found.mean, np.hypot(np.nan_to_num(found.stderr), 3 * self.drift))
 
     @property

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..endless.chains import CHAIN_OPTIONS, Chains, states_argument
+from ..endless.chains import CHAIN_OPTIONS, Chains, fits_float32, states_argument
 from ..endless.features import Features
 from ..endless.mixing import PILOT_CHAINS, require_one_class, settle
 from ..endless.time_step import choose_step, has_step
@@ -17,7 +19,7 @@ from ..options import Rule, whole
 from ..result import Estimate, Result
 from ..run import Run
 from .decay import misfits
-from .galerkin import GROUPS, Modes, Projection, draw_count
+from .galerkin import GROUPS, Modes, Projection
 from .ladder import Ladder
 
 OPTIONS: dict[str, Rule] = CHAIN_OPTIONS | {"count": whole(1, 2001)}
@@ -32,7 +34,7 @@ def solve(run: Run) -> Result:
     run = run if has_step(run) else run.with_timing(dt=choose_step(run))
     chains, memory = _stationary_chains(run)
     spacing, looks = max(1, memory // _LOOKS_A_MEMORY), [chains.states]
-    projection = Projection(Features.fitted(run, looks[0]), looks[0])
+    projection = Projection(chains)
     wanted = _wanted(run, projection.rank)
     ladder = Ladder(run, projection)
     length, most = run.options.get("length"), _most_looks(run, chains.count, spacing)
@@ -41,8 +43,8 @@ def solve(run: Run) -> Result:
     goal = length // spacing if length else _FIRST_LOOKS
     for done in itertools.count(1):
         chains.advance(spacing)
-        projection.add(chains)
         looks = [*looks[1 - _KEPT_LOOKS :], chains.states]
+        projection.add(looks[-1])
         run.tell("sampling", done / (goal if length else most))
         stopping = done >= _FIRST_LOOKS and run.watch.stopping()
         if done == goal or stopping:
@@ -55,11 +57,11 @@ def solve(run: Run) -> Result:
     slowest = _slowest(run, modes.values)
     kept = list(dict.fromkeys([*range(min(wanted, len(modes.values))), slowest]))
     modes = Modes(modes.values[kept], modes.stderr[kept], modes.vectors[:, kept])
-    misfit = misfits(chains, projection, modes, np.hstack(looks), memory)
+    misfit = misfits(chains, projection, modes, np.hstack(looks[-max(_FIRST_LOOKS + 1, done // 16) :]), memory)
     modes = Modes(modes.values, np.hypot(modes.stderr, 2 * misfit * np.abs(modes.values)), modes.vectors)
     errors = np.maximum(modes.stderr / np.abs(modes.values), np.where(modes.values.real < 0, 0, np.inf))
     count, warnings = _resolved(run, errors, wanted)
-    values, vectors = _real_where_possible(modes, projection.basis(chains.states), chains.states)
+    values, vectors = _real_where_possible(modes, projection, chains.states)
     gap = kept.index(slowest)
     has_gap = errors[gap] <= _USELESS
     if not has_gap:
@@ -86,6 +88,8 @@ def _stationary_chains(run: Run) -> tuple[Chains, int]:
     if mixing.fixed.all():
         message = "the states settle on one point, so there is no stationary law to take a spectrum under"
         raise SolveError(located(run.facts["states"][0][2], message, "add noise"))
+    if run.options.get("precision") == "float32" and fits_float32(mixing.states[~mixing.fixed], mixing.memory):
+        pilot = replace(pilot, precision="float32")
     chains = pilot.started(-(-run.options.get("paths", _DEFAULT_CHAINS) // GROUPS) * GROUPS)
     chains.advance(run.options.get("burn_in", mixing.burn_in))
     return chains, mixing.memory
@@ -102,7 +106,8 @@ def _wanted(run: Run, rank: int) -> int:
 
 def _most_looks(run: Run, chains: int, spacing: int) -> int:
     facts = run.facts
-    evaluations = facts["features"] * (3 + 2 * draw_count(facts["step draws"]) * facts["diffusion"])
+    columns = sum(math.prod(shape) for _, shape, _ in facts["step draws"]) * facts["diffusion"]
+    evaluations = facts["features"] * (3 + 2 * columns)
     samples = min(_CHAIN_BUDGET / (facts["work"] * spacing), _FEATURE_BUDGET / evaluations, _MOST_SAMPLES)
     return max(_FIRST_LOOKS, int(samples / chains))
 
@@ -129,15 +134,20 @@ def _resolved(run: Run, errors: np.ndarray, wanted: int) -> tuple[int, list[str]
     return count, warnings
 
 
-def _real_where_possible(modes: Modes, basis: np.ndarray, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _real_where_possible(modes: Modes, projection: Projection, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Noise splits a double real eigenvalue into a complex pair, whose real and imaginary parts are its functions."""
     values, vectors = modes.values.astype(complex), modes.vectors.astype(complex)
     for n in np.flatnonzero(np.abs(values.imag) <= 2 * modes.stderr + 1e-9 * np.abs(values)):
         part = vectors[:, n].imag if values[n].imag < 0 else vectors[:, n].real
-        vectors[:, n] = part / np.sqrt(np.square(part @ basis).mean()) if values[n].imag else part
+        vectors[:, n] = (
+            part / np.sqrt(np.square(projection.functions(part[:, None], states).real).mean())
+            if values[n].imag
+            else part
+        )
         values[n] = values[n].real
     # The sign is arbitrary. Fix it, so that it does not change with the seed.
-    phases = (vectors.T @ basis) @ np.exp(np.tanh((states[0] - states[0].mean()) / (states[0].std() + 1e-300)))
+    tilt = np.exp(np.tanh((states[0] - states[0].mean()) / (states[0].std() + 1e-300)))
+    phases = (projection.functions(vectors, states) * tilt).sum(axis=1)
     return values, vectors * np.exp(-1j * np.angle(phases))
 
 

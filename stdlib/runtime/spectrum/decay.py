@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..endless.chains import Chains
-from ..endless.time_step import fastest_rate
+from ..endless.time_step import euler_change
 from ..result import sample_mean
 from .galerkin import GROUPS, Modes, Projection
 
@@ -23,15 +23,15 @@ def misfits(chains: Chains, projection: Projection, modes: Modes, visited: np.nd
     lags = np.clip(np.round(_FOLDS / np.abs(per_step.real)), 1, 2 * memory).astype(int)
     blocks = max(1, int(_BUDGET / (run.facts["work"] * lags.max() * chains.count)))
     probes = chains.at(visited[:, -blocks * chains.count :])
-    before = modes.vectors.T @ projection.basis(probes.states)
+    before = projection.functions(modes.vectors, probes.states)
     allowed = np.zeros(len(values))
     if run.facts["diffusion"]:
-        allowed = run.dt * (fastest_rate(chains, visited) + np.abs(values) ** 2 / np.abs(values.real)) / 2
+        allowed = (euler_change(chains, visited) + run.dt * np.abs(values) ** 2 / np.abs(values.real)) / 2
     found = np.zeros(len(values))
     for n in np.argsort(lags):
         probes.advance(int(lags[n]) - probes.age)
         predicted = np.exp(per_step[n] * lags[n])
-        after = modes.vectors[:, n] @ projection.basis(probes.states)
+        after = projection.functions(modes.vectors[:, [n]], probes.states)[0]
         # Any function of the start will do as a test, and a bounded one keeps far states from adding noise.
         test = before[n].conj() / np.maximum(np.abs(before[n]), 1)
         terms = test * (after - predicted * before[n]) / (test * before[n]).real.mean()

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..endless.chains import Chains
+from ..device import Paths
+from ..endless.chains import Chains, mean_of_few, of_states
 from ..endless.features import Features
 from ..errors import UNDEFINED, SolveError, located
-from ..model import Values, host_draws
-from ..result import sample_mean
 
 GROUPS = 32  # of chains, for standard errors
 _ROUNDING = 1e-12
+_MOST_WAITING = 1 << 21  # numbers, in states that are still to be summed
+_FEWEST_PATHS = 512  # in a launch; each takes several states in turn
 
 
 @dataclass(frozen=True)
@@ -24,91 +23,88 @@ class Modes:
 
     values: np.ndarray
     stderr: np.ndarray
-    vectors: np.ndarray  # (1 + rank, modes): coefficients in `Projection.basis`, of unit mean square
+    vectors: np.ndarray  # (1 + rank, modes): coefficients in the basis of `Projection`, of unit mean square
     bias: np.ndarray | float = 0.0  # the part of `stderr` that is put down to a basis of the spec's own
 
 
 class Projection:
-    """Sums of psi psi' and psi (L psi)' over visited states, by group of chains. L is P - I in discrete time."""
+    """Sums of psi psi' and psi (L psi)' over visited states, by group of chains. L is P - I in discrete time.
 
-    def __init__(self, features: Features, pilot: np.ndarray) -> None:
-        self.features, self._pilot, self._run = features, pilot, features.run
-        self._whitener = features.whitening(pilot, of_slopes=False).matrix
-        self._centre = features.values(pilot).mean(axis=1, keepdims=True)
-        self.rank, self.samples = len(self._whitener), 0
+    The basis psi is the constant, then combinations of the features that are about orthonormal where `chains` stand.
+    """
+
+    def __init__(self, chains: Chains) -> None:
+        self._chains, self._run, self.features = chains, chains.run, Features.fitted(chains.run, chains.states)
+        values = self.features.values(chains.states)
+        self._whitening, self._centre = self.features.whitening(values, False), values.mean(axis=1, keepdims=True)
+        self.rank, self._samples, self._waiting = self._whitening.rank, 0, list[np.ndarray]()
         self._gram, self._moved = np.zeros((2, GROUPS, 1 + self.rank, 1 + self.rank))
 
-    def basis(self, states: np.ndarray) -> np.ndarray:
-        """The constant, then combinations of the features that are about orthonormal: (1 + rank, points)."""
-        return np.vstack([np.ones(states.shape[1]), self._whitener @ (self.features.values(states) - self._centre)])
-
     def in_features(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Coefficients in `basis` as the features' centre, constants, and weights of the centred features."""
-        return self._centre, vectors[0], self._whitener.T @ vectors[1:]
+        """Coefficients in the basis as the features' centre, constants, and weights of the centred features."""
+        return self._centre, vectors[0], self._whitening.matrix.T @ vectors[1:]
 
-    def add(self, chains: Chains) -> None:
-        states = chains.states
-        # Products by group are small, which keeps BLAS from waking its threads for each.
-        values, changes = (
-            self._whitener @ each.reshape(len(each), GROUPS, -1).swapaxes(0, 1)
-            for each in (self.features.values(states) - self._centre, self._generated(chains, states))
-        )
-        if not np.isfinite(values.sum() + changes.sum()):
+    def functions(self, vectors: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """The values of the functions with these columns of coefficients: (functions, points)."""
+        centre, constants, weights = self.in_features(vectors)
+
+        def combined(theta: np.ndarray) -> np.ndarray:
+            values = of_states(self._run, "value", self.features.buffers | {"theta value": theta}, states)
+            return values - theta @ centre
+
+        rows = [combined(each.real) + (1j * combined(each.imag) if each.imag.any() else 0) for each in weights.T]
+        return constants[:, None] + np.array(rows)
+
+    def add(self, states: np.ndarray) -> None:
+        """Takes a look at all chains."""
+        self._waiting.append(states.reshape(len(states), GROUPS, -1).swapaxes(0, 1))
+        if len(self._waiting) * states.size >= _MOST_WAITING:
+            self._sum_waiting()
+
+    def _sum_waiting(self) -> None:
+        run, (inside, after, needed) = self._run, self._whitening.split("float64")
+        groups, self._waiting = np.concatenate(self._waiting, axis=-1), []
+        count = groups.shape[-1]
+        looks = next(n for n in range(max(1, count // _FEWEST_PATHS), 0, -1) if count % n == 0)
+        buffers = self.features.buffers | {"feature means": self._centre[:, 0], "whitening matrix": inside}
+        shared, sums = run.upload(buffers, "float64"), []
+        for states in groups:
+            samples = run.upload({"samples": states.reshape(len(states), looks, -1).swapaxes(0, 1)}, "float64")
+            paths = Paths(count // looks, run.seed, next(self._chains.sweeps))
+            found = run.launch("project", "float64", paths, shared | samples, {"looks": looks, "whiten": needed})
+            sums.append([run.device.to_numpy(found[name]) for name in ("gram", "moved")])
+        whitened = np.array(sums) @ self._whitening.matrix.T
+        if not np.isfinite(whitened).all():
             message = "the basis or its derivatives are not finite on states that the chain visits"
-            raise SolveError(located(self._run.facts["basis"], message, UNDEFINED))
-        values = np.concatenate([np.ones_like(values[:, :1]), values], axis=1)
-        self._gram += values @ values.mT
-        self._moved[..., 1:] += values @ changes.mT
-        self.samples += states.shape[1]
-
-    def _generated(self, chains: Chains, states: np.ndarray) -> np.ndarray:
-        """L of each feature: exact for a diffusion, and else an unbiased estimate from two mirrored steps."""
-        facts, features = self._run.facts, self.features
-        if facts["diffusion"]:
-            result = chains.call("drift term", states, features.buffers)["values"]
-            for draws in _unit_draws(facts["step draws"], states.shape[1]):
-                column = {"diffusion column": chains.call("shock", states, draws)["values"]}
-                result = result + chains.call("curvature", states, features.buffers | column)["values"] / 2
-            return result
-        draws = host_draws(facts["step draws"], states.shape[1], chains.generator())
-        mirrored = {name: (law == "uniform") - draws[name] for name, _, law in facts["step draws"]}
-        ahead = sum(features.values(chains.call("step", states, each)["states"]) for each in (draws, mirrored))
-        return (ahead / 2 - features.values(states)) / self._run.dt
+            raise SolveError(located(run.facts["basis"], message, UNDEFINED))
+        gram, moved = np.concatenate([whitened[:, :, :1], after @ whitened[:, :, 1:]], axis=2).swapaxes(0, 1)
+        self._gram[..., 1:] += gram
+        self._gram[:, 1:, 0] += gram[:, 0]
+        self._gram[:, 0, 0] += count
+        self._moved[..., 1:] += moved
+        self._samples += count
 
     def span(self, degree: float) -> np.ndarray:
-        """The constant and the monomials up to a degree, as columns of coefficients in `basis`."""
-        own = self.features.whitening(self._pilot, of_slopes=False, degree=degree).matrix
-        span = np.eye(1 + self.rank, 1 + len(own))
-        span[1:, 1:] = self.basis(self._pilot)[1:] @ (own @ (self.features.values(self._pilot) - self._centre)).T
-        span[1:, 1:] /= self._pilot.shape[1]
+        """The constant and the monomials up to a degree, as columns of coefficients in the basis."""
+        own = self._whitening.span(self.features.degrees <= degree)
+        span = np.eye(1 + self.rank, 1 + own.shape[1])
+        span[1:, 1:] = own
         return span
 
     def modes(self, span: np.ndarray) -> Modes:
-        grams, moves = (span.T @ each @ span * (GROUPS / self.samples) for each in (self._gram, self._moved))
-        gram, inverse = grams.mean(axis=0), np.linalg.pinv(grams.mean(axis=0), 1e-14, hermitian=True)
+        if self._waiting:
+            self._sum_waiting()
+        grams, moves = (span.T @ each @ span / self._samples for each in (self._gram, self._moved))
+        gram, inverse = grams.mean(axis=0), np.linalg.pinv(grams.mean(axis=0), 1e-14)
         operator = inverse @ moves.mean(axis=0)
         values, vectors = np.linalg.eig(operator[1:, 1:])
         right = np.vstack([operator[0, 1:] @ vectors / values, vectors])
         left = np.linalg.pinv(vectors) @ inverse[1:]
         # How far each group's own sums would move each eigenvalue, to first order.
         shifts = (left.T * (moves @ right - values * (grams @ right))).sum(axis=1).T
-        stderr = np.hypot(sample_mean(shifts.real).stderr, sample_mean(shifts.imag).stderr)
+        stderr = np.hypot(mean_of_few(shifts.real).stderr, mean_of_few(shifts.imag).stderr)
         right = right / np.sqrt((right.conj() * (gram @ right)).sum(axis=0).real)
         # Real parts that differ only by rounding tie, and then the slower rotation comes first.
         real_parts = np.round(values.real / (np.abs(values).min() + 1e-300), 7)
         order = np.lexsort((-values.imag, np.abs(values.imag), -real_parts))
         return Modes(values[order], np.hypot(stderr, _ROUNDING * np.abs(values))[order], (span @ right)[:, order])
-
-
-def draw_count(draws: list[tuple[str, tuple[int, ...], str]]) -> int:
-    return sum(math.prod(shape) for _, shape, _ in draws)
-
-
-def _unit_draws(draws: list[tuple[str, tuple[int, ...], str]], points: int) -> Iterator[Values]:
-    """Draws that are zero but for one entry of 1, for each entry in turn."""
-    zeros = {name: np.zeros((*shape, points)) for name, shape, _ in draws}
-    for name, shape, _ in draws:
-        for index in np.ndindex(shape):
-            unit = zeros[name].copy()
-            unit[index] = 1
-            yield zeros | {name: unit}

@@ -38,14 +38,14 @@ def discount_horizon(alpha: float) -> float:
 
 
 class Averager:
-    """Launches the kernel of averages."""
+    """Launches the kernel of averages. With no `points`, it leaves out the control variate."""
 
     def __init__(self, h: ValueFunction, points: int | None = None) -> None:
         self.h, facts = h, h.features.run.facts
         # Mirror images alone leave a diffusion an error of the order of its step.
-        self.points = points or (1 if facts["continuous"] or not facts["step draws"] else 11)
-        self.work = (2 * self.points + 1) * facts["point work"]
-        self._buffers = h.features.buffers | {"theta value": h.theta} | _spacings(h.features.run, self.points)
+        self.points = (1 if facts["continuous"] or not facts["step draws"] else 11) if points is None else points
+        self.work = (2 * self.points + 1) * (facts["work"] + facts["basis work"])
+        self._buffers = h.buffers() | _spacings(h.features.run, self.points or 1)
 
     def sums(self, chains: Chains, steps: int, checked: bool = True) -> Values:
         if "discount so far" not in chains.carried:
@@ -121,36 +121,43 @@ def averages(source: Chains, h: ValueFunction, memory: int | None, budget: float
         return Averages(
             sample_mean(level / run.dt), -height.mean() / length, reports or None, variances or None, warning
         )
-    value = _from_start(chains, h, at_start, first, left, alpha**lead * level / (1 - alpha))
+    value = _from_start(chains, h, at_start, first, left, left + alpha**lead * level / (1 - alpha))
     return Averages(value, level.mean() / (1 - alpha), reports or None, variances or None, warning)
 
 
 def _from_start(
-    chains: Chains, h: ValueFunction, at_start: np.ndarray, sums: Values, left: np.ndarray | float, tail: np.ndarray
+    chains: Chains, h: ValueFunction, at_start: np.ndarray, sums: Values, left: np.ndarray | float, rest: np.ndarray
 ) -> Estimate:
-    """The discounted value: h at the start, corrected by all that Bellman's equation misses along the way."""
+    """The discounted value: h at the start, corrected by all that Bellman's equation misses along the way.
+
+    `left` is the discounted h where the `sums` end, and `rest` an estimate of the cost from there on.
+    """
     martingale = at_start + sums["discounted control"] - left
-    values = sums["discounted cost"] + martingale + left + tail
+    values = sums["discounted cost"] + martingale + rest
     values = values + _share(values, martingale) * martingale
     if not chains.run.facts["start draws"]:
         return sample_mean(values)
     # Starts are cheap, so many more of them take the spread of h out of the error.
     starts = max(chains.count, min(1 << 19, (1 << 23) // len(h.theta)))
     share, many = _share(values, at_start), sample_mean(h.values(chains.started(starts).states))
-    rest = sample_mean(values + share * at_start)
-    return Estimate(rest.mean - share * many.mean, math.hypot(rest.stderr, share * many.stderr))
+    found = sample_mean(values + share * at_start)
+    return Estimate(found.mean - share * many.mean, math.hypot(found.stderr, share * many.stderr))
 
 
 def _without_settling(averager: Averager, chains: Chains, at_start: np.ndarray, steps: int) -> Averages:
     h, alpha = averager.h, discount_factor(chains.run)
     late = -(-steps // 4)
-    first, last = averager.sums(chains, steps - late), averager.sums(chains, late)
-    if np.abs(last["discounted cost"]).mean() > 5e-3 * np.abs(first["discounted cost"]).mean():
+    parts = [averager.sums(chains, each) for each in (max(1, steps - 2 * late), late, late)]
+    first, before, last = (np.abs(each["discounted cost"]).mean() for each in parts)
+    if last > 5e-3 * (first + before):
         message = "the cost grows about as fast as the discount shrinks it, so its total may be infinite"
         raise NotSettled(located(chains.run.facts["costs"][0], message, "check that the controls can hold the states"))
-    sums = {name: first[name] + last[name] for name in ("discounted cost", "discounted control")}
-    value = _from_start(chains, h, at_start, sums, alpha**steps * h.values(chains.states), np.zeros(()))
-    return Averages(value, value.mean - at_start.mean())
+    sums = {name: sum(each[name] for each in parts) for name in ("discounted cost", "discounted control")}
+    # The costs go on shrinking as they did. By now the chains may be far from where h means anything.
+    ratio = min(0.5, last / before) if before else 0
+    rest, left = parts[-1]["discounted cost"] * ratio / (1 - ratio), alpha**chains.age * h.values(chains.states)
+    value = _from_start(chains, h, at_start, sums, left, rest)
+    return Averages(Estimate(value.mean, math.hypot(value.stderr, rest.mean() / 4)), value.mean - at_start.mean())
 
 
 def _judge(chains: Chains, cost: np.ndarray) -> str | None:

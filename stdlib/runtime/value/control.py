@@ -11,9 +11,8 @@ import numpy as np
 from ..earlier import AFRESH
 from ..endless.chains import Chains, NotFinite
 from ..endless.mixing import PILOT_CHAINS, NotSettled, require_one_class, settle
-from ..endless.time_step import first_step, has_step
+from ..endless.time_step import FIRST_GUESS, SCOUTS, first_step, has_step
 from ..errors import SolveError
-from ..model import Values
 from ..options import Rule, whole
 from ..policy import Formula
 from ..policy.extrapolated import ExtrapolatedPolicy
@@ -23,19 +22,19 @@ from .answer import Answer, extrapolated, rests_on_bound
 from .averages import BUDGET, averages, discount_horizon
 from .earlier import Earlier
 from .equations import discount_factor
-from .function import written_theta
+from .function import ValueFunction, written_theta
 from .improvement import first_policy, steepened
 from .iteration import Iteration
 
 OPTIONS: dict[str, Rule] = {"iterations": whole(1, 10**6), "length": whole(1, 10**9)}
 _EPISODE = (50, 100, 1000)  # steps: the fewest, the aim and the most, where ctlc chooses the step
-_MOST_STEP_CHANGES, _MOST_STEEPENINGS = 3, 2
+_MOST_STEP_CHANGES, _MOST_STEEPENINGS = 8, 2
 _LONGEST_DISCOUNT = 1 << 17  # steps, that can be simulated to the end
 
 
 def solve(run: Run, start: Result | None = None) -> Result:
     earlier = Earlier.of(start, run) if start else None
-    first = Iteration(Chains(run), earlier).run_to_end() if has_step(run) else _with_chosen_step(run, earlier)
+    first = _search(Chains(run), earlier) if has_step(run) else _with_chosen_step(run, earlier)
     result = None if has_step(run) or run.watch.stopping() else _in_the_limit(run, first, earlier)
     if result is None:
         result = _answer(first).result(history=first.history(), converged=first.converged)
@@ -50,11 +49,17 @@ def solve(run: Run, start: Result | None = None) -> Result:
     return result
 
 
+def _search(source: Chains, earlier: Earlier | None) -> Iteration:
+    done = Iteration(source, earlier).run_to_end()
+    done.keep_the_best(lambda stage: _value(replace(source, buffers=stage.buffers), stage.h, BUDGET / 16))
+    return done
+
+
 def _in_the_limit(run: Run, coarse: Iteration, earlier: Earlier | None) -> Result | None:
     """None if the search at half the step is stopped before it is of use."""
     lengths = {"length": 2 * run.options["length"]} if "length" in run.options else {}
     halved = replace(run.with_timing(dt=coarse.run.dt / 2), options=run.options | lengths)
-    fine = Iteration(Chains(halved, sweeps=coarse.source.sweeps), earlier).run_to_end()
+    fine = _search(Chains(halved, sweeps=coarse.source.sweeps), earlier)
     if run.watch.stopped and not fine.converged:
         return None
     answer = extrapolated(_answer(coarse), _answer(fine))
@@ -66,13 +71,20 @@ def _with_chosen_step(run: Run, earlier: Earlier | None) -> Iteration:
     """An episode lasts a few of the closed loop's time scales, which tells whether the step was small enough."""
 
     def idle(stepped: Run) -> Chains:
-        chains = Chains(stepped).started(PILOT_CHAINS)
+        chains = Chains(stepped).started(SCOUTS)
         chains.buffers = first_policy(chains)
         return chains
 
-    step, before = (earlier and earlier.chosen_step) or first_step(run, idle), None
+    def steered(stepped: Run) -> Chains:
+        """Where nothing moves by itself, the time scale is that on which a first greedy policy acts."""
+        hasty = Iteration(Chains(replace(stepped, options={"seed": run.seed, "paths": 512, "iterations": 1})))
+        hasty.iterate()
+        return hasty.source.started(SCOUTS)
+
+    step = (earlier and earlier.chosen_step) or first_step(run, idle) or first_step(run, steered) or FIRST_GUESS
+    before = None
     for _ in range(_MOST_STEP_CHANGES):
-        done = Iteration(Chains(run.with_timing(dt=step)), earlier).run_to_end()
+        done = _search(Chains(run.with_timing(dt=step)), earlier)
         if run.watch.stopped:
             return before if before and not done.converged else done
         fewest, aim, most = _EPISODE
@@ -105,27 +117,29 @@ def _settled(source: Chains) -> tuple[Chains, int | None]:
     return pilot, mixing.memory
 
 
-def _value(done: Iteration, buffers: Values, halved: bool) -> Estimate | None:
-    """The value of some policy, perhaps at half the step, if it has one. Any h serves as a control variate."""
-    run = done.run.with_timing(dt=done.run.dt / 2) if halved else done.run
-    source = Chains(run, buffers=buffers, sweeps=done.source.sweeps)
+def _value(source: Chains, h: ValueFunction, budget: float = BUDGET / 4) -> Estimate | None:
+    """The value of some policy, if it has one. Any h serves as a control variate."""
     try:
-        return averages(source, done.h, _settled(source)[1], BUDGET / 4).value
+        return averages(source, h, _settled(source)[1], budget).value
     except SolveError:
         return None
 
 
+def _halved(source: Chains) -> Chains:
+    return replace(source, run=source.run.with_timing(dt=source.run.dt / 2))
+
+
 def _baseline(done: Iteration, stepped: bool) -> Estimate | None:
-    buffers = done.source.buffers
-    idle = buffers | {name: np.zeros_like(buffers[name]) for name in ("policy slope", "policy weights")}
-    coarse = _value(done, idle, halved=False)
-    if stepped or not coarse or not (fine := _value(done, idle, halved=True)):
+    zeros = {name: np.zeros_like(done.source.buffers[name]) for name in ("policy slope", "policy weights")}
+    idle = replace(done.source, buffers=done.source.buffers | zeros)
+    coarse = _value(idle, done.h)
+    if stepped or not coarse or not (fine := _value(_halved(idle), done.h)):
         return coarse if stepped else None
     return Estimate(2 * fine.mean - coarse.mean, math.hypot(2 * fine.stderr, coarse.stderr))
 
 
 def _step_bias(done: Iteration, value: Estimate | None) -> Estimate | None:
-    fine = _value(done, done.source.buffers, halved=True)
+    fine = _value(_halved(done.source), done.h)
     return Estimate(fine.mean - value.mean, math.hypot(fine.stderr, value.stderr)) if fine and value else None
 
 
@@ -135,7 +149,7 @@ def _evaluated(done: Iteration) -> Answer:
     pilot, memory = _settled(source)
     if not done.converged:
         warnings.append(
-            "the iteration did not converge: the value is that of the last policy, which may not be the best"
+            "the iteration did not converge: the value is that of the policy returned, which may not be the best"
         )
     return Answer(
         source,

@@ -17,7 +17,7 @@ _MARGIN = 0.1  # of the visited range, on each side
 def bulk(states: np.ndarray) -> np.ndarray:
     """The states but for the outermost, which are too few to pin a polynomial down."""
     low, high = np.quantile(states, [_OUTERMOST, 1 - _OUTERMOST], axis=1, keepdims=True, method="nearest")
-    return states[:, ((low <= states) & (states <= high)).all(axis=0)]
+    return states.compress(((low <= states) & (states <= high)).all(axis=0), axis=1)
 
 
 def _box(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -56,15 +56,13 @@ class Critic:
 
     def buffers(self) -> Values:
         own = {"visited low": self.low, "visited high": self.high, "outer curvature": self.curvature}
-        return own | self.h.features.buffers | {"theta value": self.h.theta}
+        return own | self.h.buffers()
 
     def values(self, states: np.ndarray) -> np.ndarray:
-        near = np.clip(states.T, self.low, self.high).T
-        beyond = states - near
-        return self.h.values(near) + (beyond * (self.h.gradients(near) + product(self.curvature, beyond) / 2)).sum(
-            axis=0
-        )
+        near = states.clip(self.low[:, None], self.high[:, None])
+        slopes = self.h.gradients(near) + product(self.curvature, states - near) / 2
+        return self.h.values(near) + ((states - near) * slopes).sum(axis=0)
 
     def gradients(self, states: np.ndarray) -> np.ndarray:
-        near = np.clip(states.T, self.low, self.high).T
+        near = states.clip(self.low[:, None], self.high[:, None])
         return self.h.gradients(near) + product(self.curvature, states - near)

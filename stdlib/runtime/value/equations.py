@@ -1,8 +1,7 @@
-"""The linear equations of LSTD and of differential LSTD, as chains sum them. Unknowns are in whitened features."""
+"""Linear equations that chains sum, with unknowns in whitened features, and those of LSTD."""
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -15,10 +14,6 @@ from ..errors import UNDEFINED, SpecError, located
 from ..model import Values
 from ..numerics.tall import product
 from ..run import Run
-from .guards import require_no_jumps, settle_with_sensitivity
-
-# The largest condition of a basis whose matrix can be summed first and whitened afterwards.
-_TAME = {"float32": 1e2, "float64": 1e5}
 
 
 @dataclass(frozen=True)
@@ -41,12 +36,18 @@ def discount_factor(run: Run) -> float:
 
 class Equations(ABC):
     on_gradients: bool
+    thinned = False  # whether the matrix comes from far fewer states than the residuals
 
-    def __init__(self, run: Run, states: np.ndarray, memory: int, degree: float = math.inf) -> None:
+    def __init__(self, run: Run, states: np.ndarray, memory: int) -> None:
         self.run, self.memory, self.warnings = run, memory, list[str]()
         self.features = Features.fitted(run, states)
-        self.whitening = self.features.whitening(states, self.on_gradients, degree)
+        samples = (self.features.slopes if self.on_gradients else self.features.values)(states)
+        self.whitening = self.features.whitening(samples, self.on_gradients)
         self.unknowns = self.whitening.rank
+        self._study(samples)
+
+    def _study(self, samples: np.ndarray) -> None:  # noqa: B027
+        """Sees the features, or their slopes, at the pilot's states."""
 
     @staticmethod
     @abstractmethod
@@ -60,15 +61,15 @@ class Equations(ABC):
     @abstractmethod
     def window(self, chains: Chains, steps: int, guess: np.ndarray) -> Window: ...
 
+    @abstractmethod
     def work(self) -> float:
         """Roughly the arithmetic operations of one step of one chain."""
-        return self.run.facts["trace work"]
 
     def theta(self, unknowns: np.ndarray) -> np.ndarray:
         """The coefficients of `features`."""
         return self.whitening.matrix.T @ unknowns[: self.whitening.rank]
 
-    def _require_finite(self, chains: Chains, sums: Values) -> None:
+    def _require_finite(self, sums: Values) -> None:
         if all(np.isfinite(each).all() for each in sums.values()):
             return
         facts, of = self.run.facts, "or its gradient " * self.on_gradients
@@ -77,71 +78,17 @@ class Equations(ABC):
         raise NotFinite(located(place, f"the {what} {of}is not finite on states that the chain visits", UNDEFINED))
 
 
-class GradientEquations(Equations):
-    on_gradients = True
-
-    def __init__(self, run: Run, states: np.ndarray, memory: int, degree: float = math.inf) -> None:
-        super().__init__(run, states, memory, degree)
-        self._decay = run.options.get("trace", 1.0)
-        # The matrix costs more than the rest of a step. Its error only scales the small step from guess to solution.
-        thinned = max(memory // 16, min(memory // 2, max(4 * (self.whitening.condition < 30), self.unknowns // 16)))
-        self._stride = max(1, thinned) if self._decay == 1 else 1
-
-    @staticmethod
-    def settle(pilot: Chains) -> Mixing:
-        run = pilot.run
-        mixing = settle_with_sensitivity(pilot, discount_factor(run) * run.options.get("trace", 1.0))
-        if run.facts["switches"]:
-            require_no_jumps(pilot, Features.fitted(run, mixing.states), mixing.states, "use solve lstd, or smooth it")
-        return mixing
-
-    def work(self) -> float:
-        facts = self.run.facts
-        return (
-            super().work() + facts["size"] * facts["features"] ** 2 * (0.5 if facts["unrolled"] else 2) / self._stride
-        )
-
-    def begin(self, chains: Chains) -> None:
-        facts = self.run.facts
-        chains.set("moved trace", np.zeros((facts["size"], facts["features"], chains.count), chains.precision))
-
-    def window(self, chains: Chains, steps: int, guess: np.ndarray) -> Window:
-        return Window(steps, guess, *self._sums(chains, steps, guess, 1.0, self._stride))
-
-    def from_starts(self, chains: Chains, steps: int, guess: np.ndarray) -> Window:
-        """The equations at the chains' present states alone, with the costs of so many steps."""
-        residuals, matrix = self._sums(chains, 1, guess, 1.0, 1)
-        later = self._sums(chains, steps - 1, guess, 0.0, steps)[0] if steps > 1 else 0
-        return Window(1, guess, residuals + later, matrix)
-
-    def _sums(
-        self, chains: Chains, steps: int, guess: np.ndarray, inflow: float, stride: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        whiten, rank = self.whitening.matrix, self.whitening.rank
-        unrolled = self.run.facts["unrolled"] and self._decay == 1
-        unrolled &= self.whitening.condition < _TAME[chains.precision]
-        buffers = self.features.buffers | {"theta value": self.theta(guess), "trace inflow": np.array(inflow)}
-        if not unrolled:
-            buffers |= {"trace decay": np.array(self._decay), "whitening matrix": self.whitening.padded()}
-        sums = chains.advance(steps, "unrolled" if unrolled else "gradients", buffers, {"stride": stride})
-        self._require_finite(chains, sums)
-        matrix = sums["matrix"] / sums["matrix samples"]
-        matrix = whiten @ (matrix + np.tril(matrix, -1).T) @ whiten.T if unrolled else matrix[:rank, :rank]
-        return product(whiten, sums["residual"]), matrix
-
-
 class ValueEquations(Equations):
     """The last unknown is the mean of the temporal difference, which stands for a constant feature."""
 
     on_gradients = False
 
-    def __init__(self, run: Run, states: np.ndarray, memory: int) -> None:
-        super().__init__(run, states, memory)
+    def _study(self, samples: np.ndarray) -> None:
         self.unknowns += 1
-        self._means = self.features.values(states).mean(axis=1)
-        self._decay = run.options.get("trace", 0.0) * discount_factor(run)
+        self._means = samples.mean(axis=1)
+        self._decay = self.run.options.get("trace", 0.0) * discount_factor(self.run)
         if self._decay == 1:
-            self._decay = 1 - 1 / (8 * memory)
+            self._decay = 1 - 1 / (8 * self.memory)
             self.warnings.append(
                 f"with no discount, trace = 1 has infinite variance, so trace = {self._decay:.6g} was used"
             )
@@ -150,25 +97,26 @@ class ValueEquations(Equations):
     def settle(pilot: Chains) -> Mixing:
         return settle(pilot)
 
+    def work(self) -> float:
+        facts = self.run.facts
+        return facts["cost work"] + facts["basis work"] + 2 * facts["features"] ** 2
+
     def begin(self, chains: Chains) -> None:
         centred = self.features.values(chains.states) - self._means[:, None]
-        for name in ("value trace", "whitened features"):
-            chains.set(name, product(self.whitening.padded(), centred))
+        for name in ("value trace", "features"):
+            chains.set(name, product(self.whitening.split(chains.precision).inside, centred))
 
     def window(self, chains: Chains, steps: int, guess: np.ndarray) -> Window:
-        rank = self.whitening.rank
+        inside, after, needed = self.whitening.split(chains.precision)
         buffers = self.features.buffers | {
-            "theta value": np.pad(guess[:rank], (0, len(self._means) - rank)),
-            "cost offset": guess[rank],
+            "theta value": after.T @ guess[:-1],
+            "cost offset": guess[-1],
             "feature means": self._means,
             "trace decay": np.array(self._decay),
-            "whitening matrix": self.whitening.padded(),
+            "whitening matrix": inside,
         }
-        sums = chains.advance(steps, "values", buffers)
-        self._require_finite(chains, sums)
-        count = steps * chains.count
-        matrix = np.block(
-            [[sums["matrix"][:rank, :rank], sums["all traces"][:rank, None]], [sums["all falls"][:rank], count]]
-        )
-        residuals = np.vstack([sums["residual"][:rank], sums["difference"]])
-        return Window(steps, guess, residuals, matrix / count)
+        sums = chains.advance(steps, "values", buffers, {"whiten": needed})
+        self._require_finite(sums)
+        count, traces = steps * chains.count, after @ sums["all traces"][:, None]
+        matrix = np.block([[after @ sums["matrix"] @ after.T, traces], [after @ sums["all falls"], count]])
+        return Window(steps, guess, np.vstack([product(after, sums["residual"]), sums["difference"]]), matrix / count)

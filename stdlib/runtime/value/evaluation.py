@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..endless.chains import CHAIN_OPTIONS, Chains
+from ..endless.chains import CHAIN_OPTIONS, FLOAT32_RANGE, Chains, fits_float32
 from ..endless.mixing import PILOT_CHAINS, Mixing, require_one_class
 from ..endless.time_step import choose_step, has_step
 from ..errors import SolveError, located
@@ -25,7 +25,6 @@ from .fitting import fit
 from .function import ValueFunction, written_theta
 
 _SHARE_OF_AVERAGES = 0.1  # of the work that a given length asks for
-_FLOAT32_RANGE = 1e3  # how far rounding may be magnified
 
 
 def _fraction(value: Any) -> float:
@@ -81,11 +80,8 @@ def _answer(run: Run, kind: type[Equations], sweeps: Iterator[int]) -> Answer:
 def _precision(equations: Equations, mixing: Mixing) -> str:
     if equations.run.options.get("precision") != "float32":
         return "float64"
-    states = mixing.states[~mixing.fixed]
-    sizes, spreads = np.abs(states).max(axis=1), states.std(axis=1)
-    coarseness = (sizes / spreads).max() * mixing.memory**0.5
-    coarseness = np.inf if equations.run.facts["angles"] else coarseness
-    if max(coarseness, equations.whitening.condition, sizes.max() / 10, 0.1 / spreads.min()) < _FLOAT32_RANGE:
+    tame = equations.whitening.condition < FLOAT32_RANGE and not equations.run.facts["angles"]
+    if tame and fits_float32(mixing.states[~mixing.fixed], mixing.memory):
         return "float32"
     equations.warnings.append("float32 cannot carry these states or this basis, so float64 was used")
     return "float64"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from ..endless.mixing import NotSettled, tail_index
 from ..errors import SolveError, located
 from ..numerics.tall import mean_products
 from ..result import sample_mean
+from ..run import Run
 from .equations import Equations, Window
 
 _RELATIVE_ERROR = 4e-4  # of the fitted function, in the norm of the equations
@@ -34,7 +36,7 @@ class Fit:
         return float(np.linalg.norm(self.errors[:rank]) / (np.linalg.norm(self.unknowns[:rank]) + 1e-300))
 
 
-def _solved(equations: Equations, windows: Sequence[Window]) -> tuple[np.ndarray, np.ndarray]:
+def _solved(run: Run, windows: Sequence[Window]) -> tuple[np.ndarray, np.ndarray]:
     """The solution, and the inverse of the matrix of one chain."""
     guess, matrix = windows[-1].guess, sum(each.steps * each.matrix for each in windows)
     right = sum(each.residuals.mean(axis=1) + each.steps * each.matrix @ (each.guess - guess) for each in windows)
@@ -44,17 +46,25 @@ def _solved(equations: Equations, windows: Sequence[Window]) -> tuple[np.ndarray
         inverse = np.full_like(matrix, np.nan)
     if not np.abs(inverse).max() * np.abs(matrix).max() < 1e13:
         message = "the basis is degenerate on the states that these chains visited"
-        raise SolveError(located(equations.run.facts["basis"], message, "use fewer features, or more paths and steps"))
+        raise SolveError(located(run.facts["basis"], message, "use fewer features, or more paths and steps"))
     return guess + inverse @ right, inverse
 
 
-def solution(equations: Equations, windows: Sequence[Window]) -> Fit:
-    unknowns, inverse = _solved(equations, windows)
-    residuals = np.sum([each.residuals for each in windows], axis=0)
-    residuals -= residuals.mean(axis=1, keepdims=True)
+def _centred_residuals(windows: Sequence[Window]) -> np.ndarray:
+    residuals = functools.reduce(np.add, (each.residuals for each in windows))
+    return residuals - residuals.mean(axis=1, keepdims=True)
+
+
+def solution(run: Run, windows: Sequence[Window], thinned: bool = False) -> Fit:
+    unknowns, inverse = _solved(run, windows)
+    residuals = _centred_residuals(windows)
     count = residuals.shape[1]
     values, vectors = np.linalg.eigh(mean_products(residuals, residuals) / max(count - 1, 1))
     errors = inverse @ (vectors * np.sqrt(np.maximum(values, 0))) * (1 if count > 1 else np.nan)
+    # The error of a window's matrix, which its difference from another's shows, scales the step from its guess.
+    for each, other in zip(windows, [*windows[1:], windows[0]], strict=True) if thinned else ():
+        miss = each.steps * (each.matrix - other.matrix) @ (unknowns - each.guess) / np.sqrt(2)
+        errors = np.column_stack([errors, inverse @ miss])
     return Fit(unknowns, errors, count, sum(each.steps for each in windows))
 
 
@@ -73,7 +83,7 @@ def fit(equations: Equations, pilot: Chains) -> Fit:
     """`pilot` is stationary. It gives the first guess, and fresh chains give the answer."""
     run, memory, guess = equations.run, equations.memory, np.zeros(equations.unknowns)
     equations.begin(pilot)
-    guess = _solved(equations, [equations.window(pilot, 4 * memory, guess)])[0]
+    guess = _solved(equations.run, [equations.window(pilot, 4 * memory, guess)])[0]
     affordable = _BUDGET / (equations.work() * memory * (_SETTLING + _WARMING + _SHORTEST))
     count = run.options.get("paths", int(np.clip(2 ** math.floor(math.log2(affordable)), _FEWEST_CHAINS, _MOST_CHAINS)))
     chains, needed = pilot.started(count), (_SETTLING + _WARMING) * memory
@@ -82,13 +92,13 @@ def fit(equations: Equations, pilot: Chains) -> Fit:
     equations.begin(chains)
     if burn_in > plain:
         warming = equations.window(chains, burn_in - plain, guess)
-        guess = _solved(equations, [warming])[0] if count > pilot.count else guess
+        guess = _solved(equations.run, [warming])[0] if count >= _FEWEST_CHAINS else guess
     if "length" in run.options:
         return _of_given_length(equations, chains, guess, burn_in, needed)
     early = [equations.window(chains, needed - burn_in, guess)] if burn_in < needed else []
     for _ in range(_MOST_RETRIES + 1):
         windows = _until_precise(equations, chains, guess)
-        found = solution(equations, windows)
+        found = solution(equations.run, windows, equations.thinned)
         if not _drifts(windows, found.unknowns):
             return _finished(equations, early, windows)
         early, guess, equations.memory = [], found.unknowns, 4 * equations.memory
@@ -101,7 +111,7 @@ def _until_precise(equations: Equations, chains: Chains, guess: np.ndarray) -> l
     while True:
         with chains.run.watch.abandoned_when(lambda: len(windows) > 1 and chains.run.watch.stopping()):
             windows.append(equations.window(chains, steps, guess))
-        found = solution(equations, windows)
+        found = solution(equations.run, windows, equations.thinned)
         wanted = min(most, 1.2 * found.steps * (found.relative_error(equations.whitening.rank) / _RELATIVE_ERROR) ** 2)
         if len(windows) > 1 and (not wanted > 1.25 * found.steps or chains.run.watch.stopping()):
             return windows
@@ -119,7 +129,7 @@ def _of_given_length(equations: Equations, chains: Chains, guess: np.ndarray, bu
     windows: list[Window] = []
     for steps in filter(None, ((length - unsettled) // 2, (length - unsettled + 1) // 2)):
         windows.append(equations.window(chains, steps, guess))
-        guess = _solved(equations, windows)[0] if chains.count * steps > 4096 * equations.memory else guess
+        guess = _solved(equations.run, windows)[0] if chains.count * steps > 4096 * equations.memory else guess
         chains.run.tell("fitting", len(windows) / 2)
     if unsettled + burn_in >= needed and _drifts(windows, guess):
         raise _still_drifting(chains)
@@ -128,15 +138,14 @@ def _of_given_length(equations: Equations, chains: Chains, guess: np.ndarray, bu
 
 def _finished(equations: Equations, early: list[Window], windows: list[Window]) -> Fit:
     """The `early` steps, which too short a burn-in leaves in, add their bias to the error."""
-    found = solution(equations, early + windows)
+    found = solution(equations.run, early + windows, equations.thinned)
     if early:
-        settled = solution(equations, windows)
+        settled = solution(equations.run, windows, equations.thinned)
         bias = found.unknowns - settled.unknowns
         if np.linalg.norm(bias) > np.linalg.norm(settled.errors):
             equations.warnings.append("burn_in is too short: its bias is most of the standard error of theta")
         found = replace(found, errors=np.column_stack([settled.errors, bias]))
-    residuals = np.sum([each.residuals for each in windows], axis=0)
-    if found.chains >= 256 and tail_index(np.abs(residuals - residuals.mean(axis=1, keepdims=True)).max(axis=0)) < 1.7:
+    if found.chains >= 256 and tail_index(np.abs(_centred_residuals(windows)).max(axis=0)) < 1.7:
         equations.warnings.append(
             "a few rare states dominate the fit, so the standard error of theta is rough; "
             "use features that grow more slowly"

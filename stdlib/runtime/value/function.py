@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..endless.chains import states_argument
+from ..endless.chains import of_states, states_argument
 from ..endless.features import Features, Whitening
+from ..model import Values
 from ..result import Estimate
 from ..run import Run
 
@@ -24,10 +25,13 @@ class ValueFunction:
     theta: np.ndarray
 
     def values(self, states: np.ndarray) -> np.ndarray:
-        return np.einsum("k,kn->n", self.theta, self.features.values(states))
+        return of_states(self.features.run, "value", self.buffers(), states)
 
     def gradients(self, states: np.ndarray) -> np.ndarray:
-        return np.einsum("k,ikn->in", self.theta, self.features.slopes(states))
+        return of_states(self.features.run, "value gradient", self.buffers(), states)
+
+    def buffers(self) -> Values:
+        return self.features.buffers | {"theta value": self.theta}
 
 
 def written_theta(h: ValueFunction, whitening: Whitening, errors: np.ndarray, warnings: list[str]) -> Estimate:

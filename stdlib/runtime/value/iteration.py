@@ -8,24 +8,23 @@ most beyond the states seen so far.
 
 from __future__ import annotations
 
-import math
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
 from ..earlier import misfit
-from ..endless.chains import Chains, NotFinite
-from ..endless.features import Whitening
-from ..errors import SolveError, located
-from ..numerics.tall import product
+from ..endless.chains import Chains, NotFinite, of_states
+from ..endless.features import Features, Whitening
+from ..errors import located
+from ..result import Estimate
 from .critic import Critic, bulk
 from .earlier import Earlier
-from .equations import GradientEquations, discount_factor
-from .fitting import Fit, solution
+from .episodes import Evaluation, episode_work, evaluate
+from .equations import discount_factor
 from .function import ValueFunction
 from .guards import require_no_jumps
 from .improvement import first_policy, improved
+from .stages import Stage, Stages
 
 _MOST_ITERATIONS, _DAMPED_AFTER, _AVERAGED = 60, 30, 4
 _BUDGET = 1e9  # arithmetic operations in an iteration of the search; those that are averaged get `_FINER` times more
@@ -33,19 +32,11 @@ _FINER = 4
 _LOOKS = 24  # at the states during an episode
 _JUDGES = 512  # chains that compare two policies
 _EXPLORERS = 0.25  # the share of episodes
-_FLOOR = 1e-2  # holds the last h in directions that the episodes hardly see
+_PULL = 0.2  # of a state's size
 _HUGE = 1e25
-_MOST_PULL = 0.05  # the share of one state in the fit
 _LONGEST = 1 << 14  # steps in an episode
 _SMALL_SHARE, _NOISY = 0.15, 0.07
 _HISTORY = [("iteration", int), ("value", float), ("paths", int), ("length", int), ("change", float)]
-
-
-class _Evaluation(NamedTuple):
-    equations: GradientEquations
-    guess: np.ndarray  # the last h, in their unknowns
-    fit: Fit
-    share: float  # of the fit that is due to the last h
 
 
 class Iteration:
@@ -63,9 +54,10 @@ class Iteration:
         self._longest = self._discount_limit = int(np.clip(2 / (1 - self._alpha + 1e-12), 2, _LONGEST))
         self._rough = self.run.options.get("iterations") != 1
         self.length = self.run.options.get("length", min(self._longest, 8 if self.run.facts["continuous"] else 2))
-        self.count, self._averaged = 0, 0
+        self.count, self._averaged, self._stages = 0, 0, Stages(source)
         self._pool = np.zeros((self.run.facts["size"], 0))
         self._visited, self._ends, self._explores = self._pool, self._pool, True
+        self._reach = _reach(source)
         self._critic: Critic | None = None
         self._earlier: Critic | None = None
         self._fallback = source.buffers  # the last policy whose episodes stayed finite
@@ -97,7 +89,7 @@ class Iteration:
         given, watch = self.run.options.get("iterations"), self.run.watch
         while len(self._records) < (given or _MOST_ITERATIONS) and (given or self._averaged <= _AVERAGED):
             with watch.abandoned_when(watch.stopping if self._records else lambda: False):
-                self._iterate()
+                self.iterate()
             done = max(
                 len(self._records) / (given or _MOST_ITERATIONS), 0 if given else self._averaged / (_AVERAGED + 1)
             )
@@ -106,23 +98,43 @@ class Iteration:
                 break
         return self
 
-    def _iterate(self) -> None:
-        states, value, (equations, guess, found, share) = self._try_episodes()
-        turned = (found.unknowns - guess) @ (guess - _nearest(equations, self._earlier, states)) <= 0
+    def keep_the_best(self, value: Callable[[Stage], Estimate | None]) -> None:
+        if "iterations" in self.run.options or self.run.watch.stopping():
+            return
+        if best := self._stages.better_than_last(self.converged, self.history()["value"][1:], value):
+            self._go_back(best)
+
+    def _go_back(self, stage: Stage) -> None:
+        """States that were visited since then are forgotten, as they would spoil the fit."""
+        self.source.buffers, self.h, self.whitening, self.errors = stage.buffers, stage.h, stage.whitening, stage.errors
+        self._visited = self._pool = self._pool[:, :0]
+        self._fallback, self._critic, self._earlier, self._averaged = stage.buffers, None, None, 0
+        # With no h at their end, episodes must see all that counts.
+        self._longest = self._discount_limit
+        self.length = self.run.options.get("length", self._longest)
+
+    def iterate(self) -> None:
+        states, value, evaluation = self._try_episodes()
+        found, guess, share = evaluation.fit, evaluation.guess, evaluation.share if self._records else 1.0
+        turned = (found.unknowns - guess) @ (guess - evaluation.basis.nearest(self._earlier)) <= 0
         change = np.linalg.norm(found.unknowns - guess) / (np.linalg.norm(found.unknowns) + 1e-300)
         self._records.append((len(self._records) + 1, value, self.count, self.length, change))
         # Once only noise is left, or if the policies keep changing places, successive fits are averaged.
         weight = 1 / self._averaged if self._averaged else 0.5 if len(self._records) > _DAMPED_AFTER else 1
-        self.h = ValueFunction(equations.features, equations.theta(guess + weight * (found.unknowns - guess)))
-        self.whitening, self.errors = equations.whitening, found.errors * np.sqrt(weight) / max(0.2, 1 - share)
+        self.whitening, unknowns = evaluation.basis.whitening, guess + weight * (found.unknowns - guess)
+        self.h = ValueFunction(evaluation.basis.features, self.whitening.matrix.T @ unknowns)
+        self.errors = found.errors * np.sqrt(weight) / max(0.2, 1 - share)
         self._visited, self._pool = bulk(states), self._ends
-        self._earlier, self._critic = self._critic, Critic.fitted(self.h, self._visited)
+        self._earlier, self._critic = self._critic, Critic.fitted(self.h, bulk(evaluation.basis.states))
         affine, ahead = self._rough and bool(self.run.facts["polynomials"]), self.length * (1 + self._rough)
         self._fallback = self.source.buffers
         self.source.buffers = improved(self._starts(_JUDGES), self._critic, self._visited, ahead, affine)
-        self._choose_next(float(change), found.relative_error(equations.unknowns), share, bool(turned))
+        stage = Stage(self.source.buffers, self.h, self.whitening, self.errors)
+        self._choose_next(float(change), found.relative_error(len(guess)), share, bool(turned))
+        if "iterations" not in self.run.options and (best := self._stages.add(stage)):
+            self._go_back(best)
 
-    def _try_episodes(self) -> tuple[np.ndarray, float, _Evaluation]:
+    def _try_episodes(self) -> tuple[np.ndarray, float, Evaluation]:
         """Episodes that blow up, or whose sensitivities drown the fit in noise, are run again at half the length."""
         while True:
             fixed = self.length == 1 or "length" in self.run.options
@@ -169,11 +181,11 @@ class Iteration:
             # Paths may keep to a thin set, off which h would be unknown. So some start from a mix of visited states.
             visited, explorers = self._visited if self._visited.size else fresh, int(_EXPLORERS * count)
             picks = generator.integers(visited.shape[1], size=(len(visited), explorers))
-            shrunk = np.ptp(visited, axis=1, keepdims=True) < 0.05 * np.abs(visited[:, :1])
-            shrunk &= not self.run.facts["step draws"]
-            starts[:, :explorers] = np.take_along_axis(visited, picks, 1) * (
-                1 - 0.2 * shrunk * generator.random(picks.shape)
-            )
+            mixed = np.take_along_axis(visited, picks, 1)
+            # With no noise, a state may hardly vary. Then it is also moved some way towards zero.
+            reach = np.sign(mixed) * np.minimum(_PULL * np.abs(mixed), self._reach[:, None])
+            shrunk = np.ptp(visited, axis=1, keepdims=True) < np.abs(reach[:, :1]) / 4
+            starts[:, :explorers] = mixed - shrunk * reach * generator.random(picks.shape)
         return self.source.at(starts)
 
     def _scout(self) -> tuple[np.ndarray, float]:
@@ -190,51 +202,27 @@ class Iteration:
         if np.abs(states).max() > _HUGE:
             raise NotFinite(located(facts["horizon"], "the states grow without bound under every policy tried"))
         self._ends = looks[-1]
-        costs = chains.call("cost", states)["cost"].reshape(len(times), -1).mean(axis=1)
+        costs = of_states(self.run, "cost", chains.buffers, states).reshape(len(times), -1).mean(axis=1)
         mean = np.average(costs[:-1], weights=np.diff(times) * self._alpha ** times[:-1])
         return states, float(mean / (1 - self._alpha if self._alpha < 1 else self.run.dt))
 
-    def _balanced(self, states: np.ndarray) -> tuple[GradientEquations, np.ndarray]:
-        """Thins out states where the basis is so steep that a few of them would decide the whole fit."""
-        for rounds_left in reversed(range(4)):
-            equations = GradientEquations(self.run, states, 1, 2 if self._rough else math.inf)
-            if not equations.unknowns:
-                message = "the basis is degenerate on the states that the chain visits: no feature varies there"
-                raise SolveError(located(self.run.facts["basis"], message, "add noise, or choose other features"))
-            slopes = equations.features.slopes(states)
-            pull = sum(np.square(product(equations.whitening.matrix, each)).sum(axis=0) for each in slopes)
-            if not rounds_left or np.max(pull) < _MOST_PULL * np.sum(pull):
-                break
-            kept = self.source.generator().random(states.shape[1]) * pull < np.quantile(pull, 0.99) + 1e-3 * np.mean(
-                pull
-            )
-            states = states[:, kept]
-        return equations, states
-
-    def _evaluate(self, states: np.ndarray) -> _Evaluation:
-        equations, states = self._balanced(states)
-        features, whiten = equations.features, equations.whitening.matrix
-        if len(self._records) % 4 == 0 or self._averaged == 1:
-            require_no_jumps(self.source, features, states[:, :: 1 + states.shape[1] // 512], "smooth it")
-        guess = _nearest(equations, self._critic, states)
-        affordable = _BUDGET * (_FINER if self._averaged else 1) / (equations.work() * self.length)
+    def _evaluate(self, states: np.ndarray) -> Evaluation:
+        if self.run.facts["switches"] and (len(self._records) % 4 == 0 or self._averaged == 1):
+            some = states[:, :: 1 + states.shape[1] // 512]
+            require_no_jumps(self.source, Features.fitted(self.run, states), some, "smooth it")
+        affordable = _BUDGET * (_FINER if self._averaged else 1) / (episode_work(self.run) * self.length)
         self.count = self.run.options.get("paths", 128 * int(np.clip(affordable, 512, 32768) // 128))
-        picks = self.source.generator().integers(states.shape[1], size=self.count)
-        chains = self.source.at(states[:, picks])
-        equations.begin(chains)
-        window = equations.from_starts(chains, self.length, guess)
-        ahead = self._critic.gradients(chains.states) if self._critic else np.zeros_like(chains.states)
-        ends = product(whiten, np.einsum("ikn,in->kn", chains.get("moved trace"), ahead))
-        values, vectors = np.linalg.eigh(window.matrix)
-        held = (vectors * np.maximum(values, _FLOOR)) @ vectors.T
-        found = solution(equations, [replace(window, residuals=window.residuals + ends, matrix=held)])
-        inherited = np.linalg.norm(ends.mean(axis=1)) / np.linalg.norm(held @ found.unknowns)
-        return _Evaluation(equations, guess, found, float(inherited) if self._records else 1.0)
+        return evaluate(self.source, states, self.count, self.length, self._critic, 2 if self._rough else np.inf)
 
 
-def _nearest(equations: GradientEquations, critic: Critic | None, states: np.ndarray) -> np.ndarray:
-    """An earlier h in the unknowns of these equations."""
-    if critic is None:
-        return np.zeros(equations.unknowns)
-    products = np.einsum("ikn,in->k", equations.features.slopes(states), critic.gradients(states))
-    return equations.whitening.matrix @ products / states.shape[1]
+def _reach(source: Chains) -> np.ndarray:
+    """How far explorers may move each state. Far from the origin, a share of its size would dwarf the problem."""
+    size, shares = source.run.facts["size"], np.append(0, _PULL / 4.0 ** np.arange(16))
+    if source.run.facts["step draws"]:
+        return np.zeros(size)
+    start, costs = source.started(1).states, np.zeros(size * len(shares))
+    states = start * (1 - np.kron(np.eye(size), shares))
+    for _ in range(min(size + 1, 8)):
+        costs, states = costs + np.abs(source.call("cost", states)["cost"]), source.call("step", states)["states"]
+    first = (costs.reshape(size, -1)[:, 1:] <= 4 * costs[0]).argmax(axis=1)
+    return np.where(first > 0, np.abs(start[:, 0]) * shares[1 + first], np.inf)
