@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +27,11 @@ def require_room(numbers: int, precision: str = "float64") -> None:
     if size > usable:
         amounts = f"it needs {size / 2**30:,.1f} GiB, and may use {usable / 2**30:,.1f} GiB"
         raise SolveError(f"there is not enough memory for this run: {amounts}; {ADVICE}")
+
+
+def path_width(facts: Mapping[str, Any]) -> int:
+    """The numbers in all the states and controls of one step."""
+    return sum(math.prod(shape) for _, shape, _ in (*facts["states"], *facts["controls"]))
 
 
 def _limits() -> list[float]:

@@ -14,6 +14,7 @@ from ..finite.estimates import final_estimates
 from ..finite.rollouts import Rollouts
 from ..finite.sensitivities import entries_of, missing_slope_warnings, param_names
 from ..finite.step_bias import coarse_step_warnings, step_bias
+from ..memory import require_room
 from ..options import PATH_COUNT, Rule, one_of, positive, whole
 from ..result import Estimate, Result
 from ..run import Run
@@ -45,6 +46,7 @@ _ESTIMATE_BUDGET = 3e10  # arithmetic operations
 
 def solve(run: Run, start: Result | None = None) -> Result:
     entries_of(run)
+    require_room(256 * run.steps)  # a record of some hundred paths
     if run.options.get("scheme") == "euler":
         run = replace(run, options={"iterations": euler.ITERATIONS, **run.options})
     rng = np.random.default_rng(run.seed)

@@ -12,6 +12,7 @@ import numpy as np
 from ..device import Paths
 from ..errors import SolveError, located
 from ..finite.rollouts import FIRST_FREE_SWEEP
+from ..memory import require_room
 from ..numerics.replicas import skewed_mean, skewness
 from ..result import Result
 from ..run import Run
@@ -31,6 +32,7 @@ _BUSY_PATHS, _MOST_REPEATS, _MOST_EPISODES_AT_ONCE = 256, 12, 1 << 17
 def solve(run: Run) -> Result:
     episodes = run.options.get("episodes", _EPISODES)
     replicas = run.options.get("replicas") or _default_replicas(run, episodes)
+    require_room(4 * episodes * replicas)
     world, posterior = _World(run, replicas), Posterior(run, replicas)
     gaps, costs = np.empty((episodes, replicas)), np.empty((episodes, replicas))
     plans = None

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import SpecError
+from ..memory import require_room
 from ..model import Values
 from ..queries import GRID_ROUNDING, Query
 from ..run import Run
@@ -116,6 +117,7 @@ class Formula(Deployable):
 
     def actions(self, step: int, states: np.ndarray) -> np.ndarray:
         sizes = self.integers() | {"step": step, "paths": states.shape[1]}
+        require_room(3 * states.shape[1] * (sizes.get("neurons", 0) + sizes.get("particles", 0)))
         return self.run.call("policy", {**self.buffers, STATES: states}, sizes)["actions"]
 
     def arguments(self) -> list[Arguments]:

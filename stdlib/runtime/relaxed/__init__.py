@@ -12,6 +12,7 @@ from ..earlier import AFRESH, behind
 from ..errors import SolveError
 from ..finite.rollouts import ESTIMATES, Moments, Rollouts
 from ..finite.step_bias import coarse_step_warnings, step_bias
+from ..memory import require_room
 from ..options import PATH_COUNT, Rule, positive, whole
 from ..result import Estimate, Result
 from ..run import Run
@@ -36,6 +37,7 @@ _BATCH = 1 << 14
 
 
 def solve(run: Run, start: Result | None = None) -> Result:
+    require_room(256 * run.steps)  # a record of some hundred paths
     entropy = float(run.call("settings")["entropy"])
     engine = Engine(run, _HOT, outcome_table(run), run.options.get("precision", "float64"))
     state = run.device.to_numpy(engine.start(Paths(1, run.seed, TRAINING)))

@@ -13,6 +13,7 @@ import numpy as np
 from ..device import Paths
 from ..errors import SpecError
 from ..finite.rollouts import FIRST_FREE_SWEEP, Rollouts
+from ..memory import path_width, require_room
 from ..model import Values
 from ..numpy_ops import Tensor
 from ..run import Run
@@ -249,6 +250,7 @@ class LawRollouts(Rollouts):
             raise SpecError(f"this policy is for {len(self.steps)} steps, so it cannot be simulated with {run.steps}")
         journey = Journey(replace(self.engine, run=run, precision=precision), paths)
         action = "mean action" if run.facts["continuous"] else "drawn action"
+        require_room(2 * paths.count * run.steps * (path_width(run.facts) + 1))
         for found in journey.through(self.steps):
             rows.append([run.device.to_numpy(each) for each in (found["all states"], found[action], journey.cost + 0)])
         states, actions, costs = zip(*rows, strict=True)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..device import Paths
 from ..errors import SolveError, located
+from ..memory import require_room
 from .law import PILOTS, TRAINING, Engine, Journey, Step
 from .regression import Choice, Regression, Targets
 from .samples import Samples
@@ -34,6 +35,7 @@ def forward(
     run = engine.run
     journey = Journey(engine, Paths(count, run.seed, TRAINING))
     shape = (len(steps), 3, sum(math.prod(shape) for _, shape, _ in run.facts["states"]), count)
+    require_room(math.prod(shape), engine.precision)
     moves = spare.moves if spare and spare.moves.shape == shape else np.empty(shape, engine.precision)
     for time, found in enumerate(journey.through(steps, before.kicks(count) if before else None)):
         moves[time] = engine.on_host(found["step moves"])

@@ -13,6 +13,7 @@ import numpy as np
 from ..errors import SolveError, located
 from ..finite.rollouts import Rollouts
 from ..finite.step_bias import coarse_step_warnings, halved
+from ..memory import path_width, require_room
 from ..options import Rule
 from ..result import Estimate, Result
 from ..run import Run
@@ -33,6 +34,7 @@ def solve(run: Run) -> Result:
 
 
 def _finite(matrices: Matrices, result: Result) -> Result:
+    require_room(4 * matrices.run.steps * path_width(matrices.run.facts) ** 2)  # a gain for each step
     run, blocks, found = matrices.run, matrices.blocks(), []
     best = plain = idle = matrices.terminal
     for steps in reversed(blocks):

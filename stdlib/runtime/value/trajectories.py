@@ -12,6 +12,7 @@ import numpy as np
 from ..endless.chains import Chains
 from ..endless.time_step import has_step
 from ..errors import SolveError, SpecError
+from ..memory import path_width, require_room
 from ..model import Values, host_draws
 from ..options import COMMON, whole
 from ..result import Trajectories
@@ -35,6 +36,7 @@ def simulate(
         raise SpecError(f"paths, seed and steps must be whole numbers; one of them is not {wanted}") from None
     run = solved.with_params(params)
     run = replace(run if has_step(run) else run.with_timing(dt=solved.dt), options={"seed": seed})
+    require_room(3 * paths * steps * path_width(run.facts))
     chains, facts, alpha = Chains(run, buffers=buffers).started(paths), run.facts, discount_factor(run)
     generator, states, actions, cost = chains.generator(), [chains.states], [], np.zeros(paths)
     for step in range(steps):
