@@ -83,28 +83,23 @@ def test_a_barrier_that_few_paths_cross():
     assert result.value.mean == pytest.approx(optimum, rel=0.02)
 
 
-def test_an_action_that_pays_only_where_few_paths_go():
-    """A Bermudan put. Early on, no sampled path is off its bound, so only later times can show when to exercise."""
-    result = ctlc.compile(
-        source="""
-            state S = 100
-            state alive = 1
-            control rate in [0, 25]
-            noise W
-            horizon 1 steps 25
-            discount rate 0.06
-            dS = 0.06 * S dt + 0.2 * S dW
-            dalive = -rate * alive dt
-            reward running = rate * alive * max(100 - S, 0)
-            reward terminal = alive * max(100 - S, 0)
-        """
-    ).solve(particles=8)
-    prices, draws = np.linspace(20, 300, 1401), norm.ppf((np.arange(200) + 0.5) / 200)
-    values = payoffs = np.maximum(100 - prices, 0)
-    for _ in range(25):
-        ahead = np.interp(np.outer(prices, 1.0024 + 0.04 * draws / draws.std()), prices, values).mean(axis=1)
-        values = np.maximum(payoffs, np.exp(-0.0024) * ahead)
-    assert result.value.mean == pytest.approx(np.interp(100, prices, values), rel=0.003)
+def test_a_bang_bang_policy_is_not_left_short():
+    """In a favourable game with little time, bold play is all but best. One search alone ends 2% below it."""
+    source = """
+        state x = 0.5
+        control u in [0, 1]
+        noise W
+        horizon 1 steps 25
+        dx = 0.2 * u dt + 0.6 * u dW
+        stop when x >= 1 or x <= 0
+        reward terminal = x >= 1
+    """
+    # The flow of bold play's density through the upper end, from its sine series.
+    n = np.arange(1, 20)
+    rates, tilt = 0.18 * (n * np.pi) ** 2 + 0.2**2 / 0.72, np.exp(0.1 / 0.36)
+    late = tilt * (0.36 * n * np.pi * np.sin(n * np.pi / 2) * np.exp(-rates) / rates).sum()
+    bold = 1 / (1 + tilt**-2) - late
+    assert ctlc.compile(source=source).solve(particles=4).value.mean == pytest.approx(bold, rel=0.003)
 
 
 def test_a_jump_that_no_noise_smooths_is_refused():
@@ -127,6 +122,7 @@ def test_a_chance_constraint():
         """
     ).solve()
     assert result.policy(0, [0.0])[0] == pytest.approx(0.5 - 1.28155, abs=0.03)
+    assert not any("same on all" in warning for warning in result.warnings)
 
 
 def test_a_jump_in_a_cost_at_a_given_time():

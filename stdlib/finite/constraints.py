@@ -28,6 +28,11 @@ def with_penalties(problem: Problem) -> Problem:
     return replace(problem, running=running, terminal=terminal, expectations=means)
 
 
+def user_means(problem: Problem) -> list[Average]:
+    """The means but those of penalties, whose tests make no jump and are no part of the value."""
+    return [mean for mean in problem.expectations if all(mean.span is not each.span for each in problem.constraints)]
+
+
 def constraint_facts(problem: Problem) -> list[dict[str, Any]]:
     return [
         {

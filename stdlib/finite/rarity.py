@@ -6,6 +6,7 @@ from ctlc.compiler import graph
 from ctlc.compiler.graph import Node
 from ctlc.compiler.problem import Problem
 from ctlc.stdlib.finite.closed_loop import downstream
+from ctlc.stdlib.finite.constraints import user_means
 from ctlc.stdlib.finite.law import dated_cost
 from ctlc.stdlib.finite.policies import state_vector
 
@@ -16,7 +17,7 @@ def gated_outcomes(problem: Problem) -> list[str]:
     """The outputs of the forward kernel that noise reaches through a test, a bound or a rounding."""
     rules = {state.buffer: state.next.nodes + state.initial.nodes for state in problem.states}
     rules |= {control.buffer: (control.policy or state_vector(problem)).nodes for control in problem.controls}
-    rules |= {mean.buffer: mean.value.nodes for mean in problem.expectations}
+    rules |= {mean.buffer: mean.value.nodes for mean in user_means(problem)}
     noisy = downstream(rules, [draw.buffer for draw in problem.start_draws + problem.step_draws])
 
     def has_gate(nodes: list[Node]) -> bool:

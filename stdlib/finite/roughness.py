@@ -12,6 +12,7 @@ from ctlc.compiler.operations import apply, total, where
 from ctlc.dsl.errors import Span
 from ctlc.stdlib.finite.adjoint import steered_states
 from ctlc.stdlib.finite.closed_loop import ClosedLoop, downstream
+from ctlc.stdlib.finite.constraints import user_means
 from ctlc.stdlib.finite.law import dated_cost
 from ctlc.stdlib.finite.stopping import ALIVE
 
@@ -46,9 +47,7 @@ class Suspects:
         choices = [each.buffer for each in problem.controls] + [each.buffer for each in problem.open_choices()]
         steered = [*choices, *steered_states(loop)]
         self._active = graph.dependents(self._running + self._terminal, steered)
-        # The tests within a constraint's penalty are known to make no jump.
-        penalised = [constraint.span for constraint in problem.constraints]
-        means = {each.buffer: each.value.nodes for each in problem.expectations if each.span not in penalised}
+        means = {each.buffer: each.value.nodes for each in user_means(problem)}
         steered += downstream(means | {each.buffer: each.value.nodes for each in problem.distances}, steered)
         self._active_with_means = graph.dependents(self._running + self._terminal, steered)
 
