@@ -16,6 +16,7 @@ import ctlc
 from . import Workload
 
 EPISODES, REPLICAS, LOGGED = 4096, 32, 4096
+CHUNKS = (4, 8)  # episodes side by side; 1 takes three times as long, and 2 about as long
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,8 +151,8 @@ def learn(p, algorithm, chunk, key):
     return regret, spent - EPISODES * best
 
 
-def learner_time(p, algorithm, chunks=(2, 4, 8)) -> float:
-    runs = [lambda n=n: np.asarray(learn(p, algorithm, n, jax.random.key(0))[0]) for n in chunks]
+def learner_time(p, algorithm) -> float:
+    runs = [lambda n=n: np.asarray(learn(p, algorithm, n, jax.random.key(0))[0]) for n in CHUNKS]
     theirs, ours = runs[0](), p.solve(algorithm, episodes=EPISODES, replicas=REPLICAS).regret
     error = np.hypot(ours.stderr[-1], theirs.std() / REPLICAS**0.5)
     assert abs(theirs.mean() - ours.mean[-1]) < 4 * error, "the two sides must solve the same problem"
