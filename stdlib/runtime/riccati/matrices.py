@@ -56,7 +56,7 @@ class Matrices:
         Actions are zero. Buffers have as many columns as each other, and a single state serves them all.
         """
         columns = max(each.shape[1] for each in (points, *buffers.values()))
-        shape, given = (len(steps), columns), {}
+        shape, given = (len(steps), columns), Values()
         points = np.concatenate([points, np.zeros((self.actions, points.shape[1]))])
         for key, values in {"states and actions": points, **buffers}.items():
             spread = np.empty((len(values), *shape))

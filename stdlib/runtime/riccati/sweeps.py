@@ -48,7 +48,8 @@ def _recede(stage: Stage, value: np.ndarray, count: int) -> tuple[np.ndarray, li
     def by_step(array: np.ndarray, rank: int) -> Iterable[np.ndarray]:
         return array[::-1] if array.ndim > rank else itertools.repeat(array, count)
 
-    size, width, root, found = stage.size, stage.cost.shape[-1], stage.discount**0.5, []
+    size, width, root = stage.size, stage.cost.shape[-1], stage.discount**0.5
+    found: list[tuple[np.ndarray, ...]] = []
     move, scatter = (stage.move, stage.scatter) if root == 1 else (root * stage.move, stage.discount * stage.scatter)
     steps = zip(
         by_step(stage.cost, 2), by_step(move, 2), by_step(root * stage.shocks, 3), by_step(scatter, 2), strict=True
