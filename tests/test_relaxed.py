@@ -290,6 +290,8 @@ def test_options_are_obeyed_and_a_seed_repeats():
     assert list(r.history["paths"]) == [256] * 3 and r.paths == 500
     assert [each.iteration for each in seen if each.phase == "solving"] == [1, 2, 3]
     assert solver.solve("relaxed", seed=3).objective == solver.solve("relaxed", seed=3).objective != r.objective
+    with pytest.raises(ctlc.SpecError, match="at least 2"):
+        solver.solve("relaxed", paths=1)
     for call in (lambda: r.policy(2, [1.0]), lambda: r.policy.sample(0, [1.0], 0), lambda: r.q(0, [1.0], [1.0, 2.0])):
         with pytest.raises(ctlc.SpecError):
             call()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 from ctlc.compiler import arrays, graph
@@ -26,7 +27,7 @@ _PARTICLE_STREAMS, _SECOND_STREAMS = 1 << 29, 1 << 28
 _CLOUD_DETAILS = ("centre", "scale", "mean", "deviation")
 
 
-def _give(kernel: Kernel, results: dict[str, Array | Node]) -> None:
+def _give(kernel: Kernel, results: Mapping[str, Array | Node]) -> None:
     found = {name: each if isinstance(each, Array) else scalar(each) for name, each in results.items()}
     given = {buffer.name: buffer for buffer in kernel.outputs}
     kernel.do(*(put(given.get(name) or kernel.output(name, array.shape), array) for name, array in found.items()))

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..device import Paths
 from ..earlier import AFRESH, behind
-from ..errors import SolveError
+from ..errors import SolveError, SpecError
 from ..finite.rollouts import ESTIMATES, Moments, Rollouts
 from ..finite.step_bias import coarse_step_warnings, step_bias
 from ..memory import require_room
@@ -41,6 +41,8 @@ def solve(run: Run, start: Result | None = None) -> Result:
     entropy = float(run.call("settings")["entropy"])
     engine = Engine(run, _HOT, outcome_table(run), run.options.get("precision", "float64"))
     state = run.device.to_numpy(engine.start(Paths(1, run.seed, TRAINING)))
+    if run.options.get("paths", math.inf) <= len(state):
+        raise SpecError(f"relaxed fits the value to its paths, so here it needs at least {len(state) + 1} of them")
     centre, scale, constant = reference_window(run, state)
     effort = engine.shape.least_effort()
     effort = replace(effort, particles=run.options.get("particles", effort.particles))

@@ -27,7 +27,7 @@ class Solution(NamedTuple):
 
 
 class Goal(NamedTuple):
-    count: float  # of the samples
+    samples: float
     enough: float  # a sum of squared errors that needs no more kinks
     selects: bool  # whether to choose among the kinks, or to take them all
 
@@ -49,7 +49,7 @@ class ManyStates:
         self._directions, self._rounding = directions, rounding
 
     def solve(self, sums: Values, goal: Goal) -> Solution:
-        means = {name.removesuffix(" sum"): each / goal.count for name, each in sums.items()}
+        means = {name.removesuffix(" sum"): each / goal.samples for name, each in sums.items()}
         z, g, y, directions = means["z"], means["g"], means["tally"][2:], self._directions
         variances, axes = np.linalg.eigh(means["zz"] - np.outer(z, z))
         pairs = np.add.outer(variances, variances).clip(1e3 * self._rounding)
@@ -58,7 +58,7 @@ class ManyStates:
             """From a field's covariance with z, coordinates of its best quadratic in which lengths are plain."""
             return (cross + cross.mT) / np.sqrt(2 * pairs)
 
-        explained, enough = halves(axes.T @ (means["yz"] - np.outer(y, z)) @ axes), goal.enough / goal.count
+        explained, enough = halves(axes.T @ (means["yz"] - np.outer(y, z)) @ axes), goal.enough / goal.samples
         rest, weights = float(means["tally"][1] - y @ y - np.square(explained).sum()), np.zeros(len(g))
         if len(g) and rest > enough:
             leaning = (directions @ axes)[:, :, None] * ((means["gz"] - np.outer(g, z)) @ axes)[:, None]
@@ -67,11 +67,11 @@ class ManyStates:
             gram.flat[:: len(g) + 1] *= _kink_ridge(self._rounding)
             cross = means["gy"] - g * (directions @ y) - np.einsum("ij,j", taken, explained.ravel())
             found = None if goal.selects else _take_all(_bordered(gram - taken @ taken.T, cross, rest))
-            weights, rest = found or _select(gram, taken, cross, rest, enough, goal.count * len(z))
+            weights, rest = found or _select(gram, taken, cross, rest, enough, goal.samples * len(z))
             explained = explained - np.einsum("i,ij", weights, taken).reshape(explained.shape)
         curvature = axes @ (explained * np.sqrt(2 / pairs)) @ axes.T
         slope = y - curvature @ z - (weights * g) @ directions
-        return Solution(slope, curvature / 2, weights, rest * goal.count, weights)
+        return Solution(slope, curvature / 2, weights, rest * goal.samples, weights)
 
 
 class _Layout:
@@ -166,7 +166,7 @@ class FewStates:
         rest, weights = squares - float(explained @ explained), np.zeros(len(taken))
         if len(taken) and rest > goal.enough:
             gram, cross = normal[plain:-1, plain:-1], cross[plain:] - taken @ explained
-            weights, rest = _select(gram, taken, cross, rest, goal.enough, goal.count * self._size)
+            weights, rest = _select(gram, taken, cross, rest, goal.enough, goal.samples * self._size)
         return np.concatenate([(explained - weights @ taken) @ whiten, weights]), rest
 
 

@@ -66,8 +66,7 @@ def reach(run: Run, state: np.ndarray, centre: np.ndarray, scale: np.ndarray) ->
         given = {"all states": states, "action position": positions}
         states = run.call("pushed", given, {"paths": _PUSHES, "step": time})["value"]
         spreads.append(np.sort(np.abs(states - np.roll(states, 1, axis=1)))[:, _PUSHES // 2])
-    spreads = np.where(np.isfinite(spreads), spreads, 0)
-    return np.sort(spreads, axis=0)[len(spreads) // 2, :, None]
+    return np.sort(np.where(np.isfinite(spreads), spreads, 0), axis=0)[len(spreads) // 2, :, None]
 
 
 def _at(run: Run, number: int, key: str, points: np.ndarray) -> np.ndarray:

@@ -93,14 +93,15 @@ class Regression:
 
     def fit(self, time: int, targets: Targets) -> Fit | None:
         """It is None if too few of the targets are finite."""
-        own = self._choice if self._uses or not self._choice.bearable else None  # one that is close enough lasts
-        choice = own if self._uses else self._earlier.get(time, own)
+        lasting = None if self._choice.bearable else self._choice  # while one is close enough, none can be better
+        choice = self._choice if self._uses else self._earlier.get(time, lasting)
         if choice and (found := self._fitted(time, targets, choice, False)) and found.unexplained <= choice.bearable:
             self._choice, self._uses = choice, max(self._uses - 1, 0)
         elif self._run.facts["basis"] or not (choice := self._proposed(time, targets)):
             return None
         elif found := self._fitted(time, targets, choice, True):
-            self._choice = self._chosen(*(each[found.useful != 0] for each in choice.kinks.values()), choice.warped)
+            directions, offsets = (each[found.useful != 0] for each in choice.kinks.values())
+            self._choice = self._chosen(directions, offsets, choice.warped)
             self._choice.bearable, self._uses = _WORSE * found.unexplained, max(self._run.steps // _CHOICES - 1, 0)
         self.choices[time] = self._choice
         return found.fit if found else None

@@ -51,7 +51,7 @@ class Samples:
         units, middles = np.maximum(spreads, self._typical)[self._rows], middles[self._rows]
         self._jitters = (_JITTER * units).astype(moves.dtype)
         # Kicks to one state may spread another far beyond its usual range.
-        units = np.fmax(units, _summary(self._where_logs(np.log, self._few[..., 1::2]))[2] / 4)
+        units = np.fmax(units, _summary(self._where_logs(np.log, self._few))[2] / 2)
         self._low, self._high = (self._where_logs(np.exp, middles + side * _STRAY * units) for side in (-1, 1))
         # A state that keeps its sign may have no meaning beyond zero.
         least, most, plain = least.min(axis=0), most.max(axis=0), self.knees[:, None] == 0
@@ -74,7 +74,7 @@ class Samples:
 
     def near(self, time: int | slice, points: np.ndarray) -> np.ndarray:
         """Which points have neither blown up nor strayed far."""
-        return ((self._low[time] <= points) & (points <= self._high[time])).all(axis=-2)
+        return np.logical_and.reduce((self._low[time] <= points) & (points <= self._high[time]), axis=-2)
 
     def frames(self, warped: bool) -> list[Frame]:
         """For each step. With `warped`, states that have a knee are on a logarithmic scale."""
