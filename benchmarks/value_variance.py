@@ -1,4 +1,4 @@
-"""The variance of theta from differential LSTD beside that from LSTD. Run: python value_variance.py
+"""The variance of theta from differential LSTD beside that from LSTD. Run: python benchmarks/value_variance.py
 
 Each figure is the variance over independent seeds, with the same chains and length for both methods.
 """

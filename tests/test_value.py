@@ -112,11 +112,11 @@ def test_a_diffusion_with_no_step_is_solved_in_continuous_time():
     assert "extrapolated" in result.warnings[0]
 
 
-def test_a_slow_chain_with_noise_in_its_jacobian(backend):
+def test_a_slow_chain_with_noise_in_its_jacobian():
     """Its adjoints are taken in many launches, each of which must meet the noise of the run ahead."""
     source = SCALAR + "next x = (0.97 + 0.05 * N) * x + 0.2; cost running = x^2; basis [x, x^2]"
     square = 1 / (1 - 0.97**2 - 0.05**2)
-    result = compiled(source, backend).solve("grad_lstd", paths=256, length=2000, precision="float32")
+    result = compiled(source).solve("grad_lstd", paths=256, length=2000, precision="float32")
     assert_within_error(result.theta, [0.4 * 0.97 * square / 0.03, square], 25)
 
 

@@ -23,7 +23,7 @@ STATES = "all states"
 CHAIN_OPTIONS: dict[str, Rule] = {"length": whole(2, 10**10), "burn_in": whole(0, 10**10)}
 _BLOCK = 4096
 FLOAT32_RANGE = 1e3  # how far rounding may be magnified
-LONGEST_LAUNCH = {"float32": 512, "float64": 4096}  # steps; longer sums are added up on the host, in float64
+LONGEST_LAUNCH = {"float32": 1024, "float64": 4096}  # steps; longer sums are added up on the host, in float64
 
 
 class NotFinite(SolveError):

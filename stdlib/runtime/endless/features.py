@@ -71,7 +71,7 @@ class Features:
 
     def whitening(self, samples: np.ndarray, of_slopes: bool) -> Whitening:
         """Makes the features orthonormal, given their `slopes` or their `values` at some states. Values are centred."""
-        points, samples = samples.shape[-1], np.hstack(list(samples)) if of_slopes else samples
+        points, samples = samples.shape[-1], np.concatenate(samples, axis=1) if of_slopes else samples
         finite = np.isfinite(samples).all(axis=1)
         if not finite.all():
             what = f"{'the gradient of ' * of_slopes}feature {finite.argmin()} of the basis"

@@ -32,7 +32,11 @@ class Ladder:
             modes = _inflated(rungs[0], last * np.minimum(1, 2 * last / (before + 1e-300)))
             return replace(modes, bias=np.sqrt(modes.stderr**2 - rungs[0].stderr ** 2))
         rungs = self._square_integrable(rungs)
-        compared = [_inflated(a, _changes(a, b)) for a, b in zip(rungs, rungs[1:], strict=False)]
+        # The rung that is chosen may agree with the one below by luck, so the one above has a say too.
+        compared = [
+            _inflated(own, np.maximum(_changes(own, below), _changes(own, above) / 2))
+            for above, own, below in zip([rungs[0], *rungs], rungs, rungs[1:], strict=False)
+        ]
         able = [modes for modes in reversed(compared) if len(modes.values) >= wanted]
         return min(able, key=lambda modes: _score(modes, wanted)) if able else rungs[0]
 
@@ -50,8 +54,8 @@ class Ladder:
         ] or rungs
 
 
-def _changes(modes: Modes, smaller: Modes) -> np.ndarray:
-    return np.abs(modes.values[:, None] - smaller.values).min(axis=1)
+def _changes(modes: Modes, other: Modes) -> np.ndarray:
+    return np.abs(modes.values[:, None] - other.values).min(axis=1)
 
 
 def _inflated(modes: Modes, errors: np.ndarray) -> Modes:

@@ -90,7 +90,8 @@ def _asymptotic_variance(windows: np.ndarray, duration: float) -> Estimate:
 def averages(source: Chains, h: ValueFunction, memory: int | None, budget: float = BUDGET) -> Averages:
     """`memory` is None for a discounted chain that does not settle before its discount has become negligible."""
     run, alpha, budget = source.run, discount_factor(source.run), source.run.watch.budget(budget)
-    averager = Averager(h, 5 if budget < BUDGET / 8 and not run.facts["continuous"] else None)
+    brief = budget < BUDGET / 8
+    averager = Averager(h, 5 if brief and not run.facts["continuous"] else None)
     lead = max(_BURN_IN * memory, run.options.get("burn_in", 0)) if memory else int(discount_horizon(alpha))
     steps = budget / averager.work
     count = steps / (lead + _WINDOW * _MOST_WINDOWS * (memory or 0))
@@ -102,7 +103,7 @@ def averages(source: Chains, h: ValueFunction, memory: int | None, budget: float
     first = averager.sums(chains, lead)
     left = alpha**lead * h.values(chains.states) if alpha < 1 else 0
     spare = (steps / count - lead) * (chains.count > 2)
-    number = int(np.clip(spare / (_WINDOW * memory), _FEWEST_WINDOWS, _MOST_WINDOWS))
+    number = int(np.clip(spare / (_WINDOW * memory), _FEWEST_WINDOWS, _MOST_WINDOWS // (2 if brief else 1)))
     length = int(max(spare / number, _WINDOW * memory))
     windows = [averager.sums(chains, length) for _ in range(number)]
     cost, height, drift = (np.array([each[name] for each in windows]) for name in ("cost", "height", "drift"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -24,6 +25,10 @@ class Window:
     guess: np.ndarray
     residuals: np.ndarray  # (unknowns, chains), summed over the steps
     matrix: np.ndarray  # the mean over steps and chains
+
+    @functools.cached_property
+    def mean(self) -> np.ndarray:
+        return self.residuals.mean(axis=1)
 
 
 def discount_factor(run: Run) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -39,7 +39,7 @@ class Fit:
 def _solved(run: Run, windows: Sequence[Window]) -> tuple[np.ndarray, np.ndarray]:
     """The solution, and the inverse of the matrix of one chain."""
     guess, matrix = windows[-1].guess, sum(each.steps * each.matrix for each in windows)
-    right = sum(each.residuals.mean(axis=1) + each.steps * each.matrix @ (each.guess - guess) for each in windows)
+    right = sum(each.mean + each.steps * each.matrix @ (each.guess - guess) for each in windows)
     try:
         inverse = np.linalg.inv(matrix)
     except np.linalg.LinAlgError:
@@ -52,7 +52,7 @@ def _solved(run: Run, windows: Sequence[Window]) -> tuple[np.ndarray, np.ndarray
 
 def _centred_residuals(windows: Sequence[Window]) -> np.ndarray:
     residuals = functools.reduce(np.add, (each.residuals for each in windows))
-    return residuals - residuals.mean(axis=1, keepdims=True)
+    return residuals - np.sum([each.mean for each in windows], axis=0)[:, None]
 
 
 def solution(run: Run, windows: Sequence[Window], thinned: bool = False) -> Fit:
@@ -68,15 +68,15 @@ def solution(run: Run, windows: Sequence[Window], thinned: bool = False) -> Fit:
     return Fit(unknowns, errors, count, sum(each.steps for each in windows))
 
 
-def _drifts(windows: Sequence[Window], unknowns: np.ndarray) -> bool:
+def _drifts(windows: Sequence[Window], unknowns: np.ndarray, thinned: bool) -> bool:
     """Whether the first window and the last disagree by more than chance."""
-    first, last = (
-        each.residuals / each.steps + (each.matrix @ (each.guess - unknowns))[:, None]
-        for each in (windows[0], windows[-1])
-    )
-    change = sample_mean(last - first)
-    floor = 1e-5 * np.abs(windows[-1].matrix @ unknowns).max()
-    return first.shape[1] >= 64 and bool((np.abs(change.mean) > 5.5 * change.stderr + floor).any())
+    first, last = windows[0], windows[-1]
+    change = sample_mean(last.residuals - first.residuals * (last.steps / first.steps))
+    guessed = last.matrix @ (last.guess - unknowns) - first.matrix @ (first.guess - unknowns)
+    limits = 5.5 * change.stderr / last.steps + 1e-5 * np.abs(last.matrix @ unknowns).max()
+    if thinned:  # the matrices' own errors are no drift
+        limits += 2 * np.abs((last.matrix - first.matrix) @ (first.guess - unknowns)).max()
+    return first.residuals.shape[1] >= 64 and bool((np.abs(change.mean / last.steps + guessed) > limits).any())
 
 
 def fit(equations: Equations, pilot: Chains) -> Fit:
@@ -99,7 +99,7 @@ def fit(equations: Equations, pilot: Chains) -> Fit:
     for _ in range(_MOST_RETRIES + 1):
         windows = _until_precise(equations, chains, guess)
         found = solution(equations.run, windows, equations.thinned)
-        if not _drifts(windows, found.unknowns):
+        if not _drifts(windows, found.unknowns, equations.thinned):
             return _finished(equations, early, windows)
         early, guess, equations.memory = [], found.unknowns, 4 * equations.memory
     raise _still_drifting(chains)
@@ -131,20 +131,19 @@ def _of_given_length(equations: Equations, chains: Chains, guess: np.ndarray, bu
         windows.append(equations.window(chains, steps, guess))
         guess = _solved(equations.run, windows)[0] if chains.count * steps > 4096 * equations.memory else guess
         chains.run.tell("fitting", len(windows) / 2)
-    if unsettled + burn_in >= needed and _drifts(windows, guess):
+    if unsettled + burn_in >= needed and _drifts(windows, guess, equations.thinned):
         raise _still_drifting(chains)
     return _finished(equations, early, windows)
 
 
 def _finished(equations: Equations, early: list[Window], windows: list[Window]) -> Fit:
     """The `early` steps, which too short a burn-in leaves in, add their bias to the error."""
-    found = solution(equations.run, early + windows, equations.thinned)
+    found = solution(equations.run, windows, equations.thinned)
     if early:
-        settled = solution(equations.run, windows, equations.thinned)
-        bias = found.unknowns - settled.unknowns
-        if np.linalg.norm(bias) > np.linalg.norm(settled.errors):
+        unknowns = _solved(equations.run, early + windows)[0]
+        if np.linalg.norm(bias := unknowns - found.unknowns) > np.linalg.norm(found.errors):
             equations.warnings.append("burn_in is too short: its bias is most of the standard error of theta")
-        found = replace(found, errors=np.column_stack([settled.errors, bias]))
+        found = Fit(unknowns, np.column_stack([found.errors, bias]), found.chains, found.steps + early[0].steps)
     if found.chains >= 256 and tail_index(np.abs(_centred_residuals(windows)).max(axis=0)) < 1.7:
         equations.warnings.append(
             "a few rare states dominate the fit, so the standard error of theta is rough; "

@@ -20,7 +20,7 @@ _TAPE = 4096  # numbers that a chain records in one launch, so that they stay in
 _SEGMENT, _OVERLAP = 32, 4  # memories: of steps that count, and of those after them that only feed their adjoints
 _HEAVY = 6  # a kurtosis of the slopes
 _MATRIX_ROWS = 500  # of slopes, for each feature, in a window's matrix
-_MATRIX_SHARE = 0.1  # of the work, up to which more are taken
+_MATRIX_SHARE = 0.03  # of the work, up to which more are taken
 
 
 class _GradientEquations(Equations):

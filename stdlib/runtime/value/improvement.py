@@ -13,14 +13,14 @@ from ..endless.chains import STATES, Chains, of_states
 from ..endless.features import Features
 from ..errors import UNDEFINED, SolveError, located
 from ..model import Values
-from ..numerics.tall import mean_products, product, regression, triangle
+from ..numerics.tall import mean_products, product, regression
 from .averages import Averager
 from .critic import Critic
 from .equations import discount_factor
 
 _MOST_HALVINGS = 6
 _MOST_NEWTON_STEPS = 8
-_DEPENDENT, _ROUNDING = 1e-7, 1e-14
+_DEPENDENT, _ROUNDING = 1e-12, 1e-14  # relative, of squares
 _FAR, _SIZES = 1e15, 4.0 ** np.arange(-20, 21)  # of an action
 
 
@@ -45,12 +45,12 @@ class _Space:
         if not np.isfinite(values).all():
             message = "the basis is not finite on states that the chain visits"
             raise SolveError(located(chains.run.facts["basis"], message, UNDEFINED))
-        self._affine, count = values[: 1 + len(states)], states.shape[1]
+        self._affine = values[: 1 + len(states)]
         sizes = np.sqrt(np.square(values).mean(axis=1))
         sizes[(sizes == 0) | (affine & (np.arange(len(sizes)) > len(states)))] = np.inf
-        _, singular, directions = np.linalg.svd(triangle(values.T / sizes) / np.sqrt(count), full_matrices=False)
-        kept = singular > _DEPENDENT * singular[0]
-        self._to_weights = directions[kept] / singular[kept, None] / sizes
+        squares, directions = np.linalg.eigh(mean_products(values, values) / sizes / sizes[:, None])
+        kept = squares > _DEPENDENT * squares[-1]
+        self._to_weights = directions.T[kept] / np.sqrt(squares[kept, None]) / sizes
         self.functions = product(self._to_weights, values)
 
     def nearest(self, actions: np.ndarray) -> np.ndarray:
