@@ -47,3 +47,13 @@ def test_a_running_constraint_holds_at_each_time_of_a_reward():
 
 def test_exactly_the_iterations_asked_for_run():
     assert len(ctlc.compile(source=REACH).solve(iterations=150, eval_paths=256).history) == 150
+
+
+def test_the_step_bias_counts_what_a_finer_step_does_to_a_constraint():
+    def least_cost(steps):
+        growth = 1 + 2 / steps
+        return (growth**steps - 1) ** 2 * steps / sum(growth ** (2 * k) for k in range(steps))
+
+    spec = "state x = 1\ncontrol u\nhorizon 1 steps 10\ndx = (2 * x + u) dt\ncost running = u^2\n"
+    result = ctlc.compile(source=spec + "constraint terminal x <= 1").solve()
+    assert result.step_bias.mean == pytest.approx(least_cost(20) - least_cost(10), rel=0.05)

@@ -96,7 +96,8 @@ def _result(search: Search, heat: Heat | None, multipliers: np.ndarray | None) -
     )
     kept = replace(point, run=run)
     lagrangian = changed(kept, {name: search.point.buffers[name] for name in idle_penalties(run)})
-    bias, slopes = step_bias(kept, found.plain_paths), sensitivities_of_optimum(lagrangian, found.plain_paths, solve)
+    bias = step_bias(lagrangian, found.plain_paths)
+    slopes = sensitivities_of_optimum(lagrangian, found.plain_paths, solve)
     warnings = found.warnings + coarse_step_warnings(bias, value, run.steps) + missing_slope_warnings(slopes)
     if run.watch.stopped and multipliers is not None and not search.converged:
         warnings.append("the search was stopped before it had converged, so the constraints may not hold")
