@@ -84,7 +84,7 @@ def objective(result, units):
 
 QUICK = {"paths": 1024, "eval_paths": 2048}
 KNOWN = [
-    Known("soft_regulator", REGULATOR, objective, lambda *_: regulator(10, 0.1, 0.1, False), quick=QUICK, seeds=40),
-    Known("soft_store", STORE, objective, lambda *_: regulator(4, 1, 1 / 3, True), quick=QUICK, seeds=40),
-    Known("gears", GEARS, objective, lambda *_: gears_on_a_grid()[0], quick=QUICK),
+    Known("gibbs_scalar", REGULATOR, objective, lambda *_: regulator(10, 0.1, 0.1, False), quick=QUICK, seeds=40),
+    Known("gibbs_store", STORE, objective, lambda *_: regulator(4, 1, 1 / 3, True), quick=QUICK, seeds=40),
+    Known("gibbs_gears", GEARS, objective, lambda *_: gears_on_a_grid()[0], quick=QUICK),
 ]
