@@ -50,7 +50,7 @@ def main():
             except Exception:
                 counts["failures"] += 1
                 print(f"===== failure\n{source}\n-----\n{traceback.format_exc(-3)}", flush=True)
-    print("=====", dict(counts))
+        print("=====", dict(counts), flush=True)
 
 
 if __name__ == "__main__":

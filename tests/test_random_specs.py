@@ -21,7 +21,9 @@ from ctlc.compiler.program import Kernel, put
 BOTH = [("loops", 8), ("loops", 3)]
 START = "horizon 2\nlearn k[4] = 0\nstate x[4] = k\n"
 KEPT = [
+    "next x = x[::-1] * k\ncost terminal = sum(([x > 0.1 * i for i in range(4)] or x < -1 or x > 2) * x)",
     "next x = [sum(x * k if i > 0 else ones(4)) for i in range(4)]\ncost terminal = sum(sin(x))",
+    "noise N ~ choice(k, softmax(x))\nnext x = x * N\ncost terminal = sum(sin(x))",
 ]
 
 
@@ -44,7 +46,7 @@ def test_random_specs_on_the_back_ends(device, count):
 
 
 @pytest.mark.parametrize("lines", KEPT)
-def test_specs_that_once_failed(lines):
+def test_kept_specs(lines):
     try_spec(START + lines, BOTH)
 
 
