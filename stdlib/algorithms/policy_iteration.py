@@ -47,7 +47,7 @@ def plan(problem: Problem, target: Target) -> Plan:
         arrays.build((size,), lambda n: _weighted(shapes, size, n)),
     )
     chain = Chain(problem, lambda _: split(raw, buffers))
-    found = value_plan(chain, features, [episode_kernel(chain)], on_gradients=True)
+    found = value_plan(chain, features, [_episode_kernel(chain, raw, buffers)], on_gradients=True)
     trial = Buffer("raw actions", (size,), Level.PATH)
     tried = Chain(problem, lambda _: split(read(trial), buffers))
     inside = tried.closed(arrays.flatten(map(_interior, free)))
@@ -69,6 +69,21 @@ def plan(problem: Problem, target: Target) -> Plan:
     facts["kinked"] = any(node.op in ("abs", "min", "max", "where") for node in moved)
     facts |= {"free actions": size, "constrained": any(control.domain for control in free)}
     return Plan([*found.kernels, _lookahead_kernel(tried, features, trial)], found.functions + functions, facts)
+
+
+def _episode_kernel(chain: Chain, raw: Array, controls: list[Buffer]) -> Kernel:
+    """With fewer actions than states, the policy's slopes are cheaper backwards, and its tangent plane is used."""
+    if raw.size >= chain.size or not arrays.is_short(raw.size):
+        return episode_kernel(chain)
+    x, slopes = chain.x, Buffer("policy slopes", (raw.size, chain.size), Level.PATH)
+    here, now = Buffer("states now", x.shape, Level.PATH), Buffer("actions now", raw.shape, Level.PATH)
+    plane = arrays.elementwise(
+        add, read(now), arrays.matmul(read(slopes), arrays.elementwise(sub, read(x), read(here)))
+    )
+    first = put(here, read(x)) + put(now, raw)
+    for n in range(raw.size):
+        first += put(slopes, Gradient(raw.at(n), [x]).array(x), graph.whole(n))
+    return episode_kernel(Chain(chain.problem, lambda _: split(plane, controls)), first)
 
 
 def _shared(name: str, *shape: int) -> Array:

@@ -36,7 +36,7 @@ def kept(kernel: Kernel, array: Array, changing: Iterable[Buffer]) -> Array:
     def is_still(node: Node) -> bool:
         return node not in moving and node.kind == "real" and node.level == Level.PATH and node.op != "load"
 
-    loads, effects = {}, []
+    loads, effects = dict[Node, Node](), []
     for node in filter(is_still, walk(array.nodes, is_still)):
         local = Buffer(f"kept {len(loads)}", tuple(axis.size for axis in node.axes), Level.PATH)
         index = tuple(map(position, node.axes))

@@ -6,13 +6,15 @@ A residual at a good guess is small, so that neither rounding nor a thinned samp
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import read, scalar
 from ctlc.compiler.derivatives import Gradient
 from ctlc.compiler.graph import Buffer, Level, load, whole
 from ctlc.compiler.operations import add, apply, mul, real, sub, where
 from ctlc.compiler.problem import STEP
-from ctlc.compiler.program import LIVE, Kernel, put
+from ctlc.compiler.program import LIVE, Effect, Kernel, put
 from ctlc.stdlib.endless.blocks import counted, every, increased, live, outer, whiten, zeroed
 from ctlc.stdlib.endless.features import Features
 from ctlc.stdlib.endless.stationary import Chain
@@ -116,12 +118,16 @@ def value_kernel(chain: Chain, features: Features) -> Kernel:
     return kernel
 
 
-def episode_kernel(chain: Chain) -> Kernel:
-    """Row n of "sensitivity" is the discounted derivative of the states by entry n of the start."""
+def episode_kernel(chain: Chain, first: Iterable[Effect] = ()) -> Kernel:
+    """Row n of "sensitivity" is the discounted derivative of the states by entry n of the start.
+
+    Each step begins with `first`.
+    """
     kernel = Kernel("episodes", "Sums the gradient of the discounted cost by the start.")
     sensitivity = Buffer("sensitivity", (chain.size, chain.size), Level.PATH)
     gradient = Buffer("cost gradient", (chain.size,), Level.PATH)
     with chain.steps(kernel, [sensitivity, gradient]):
+        kernel.do(first)
         kernel.do(increased(gradient, arrays.matmul(read(sensitivity), chain.cost_slopes())))
         chain.push_rows(kernel, sensitivity, chain.problem.discount)
     return kernel

@@ -78,7 +78,7 @@ class Features:
             message = f"{what} is not finite on states that the chain visits"
             raise SolveError(located(self.run.facts["basis"], message, UNDEFINED))
         # Scaled before centring, so that what rounding leaves of a constant stays small.
-        sizes = np.sqrt(np.square(samples).mean(axis=1))
+        sizes = np.sqrt(np.einsum("kn,kn->k", samples, samples) / samples.shape[1])
         sizes[sizes == 0] = 1
         scaled = (samples if of_slopes else samples - samples.mean(axis=1, keepdims=True)) / sizes[:, None]
         _, singular, directions = np.linalg.svd(triangle(scaled.T) / np.sqrt(scaled.shape[1]))

@@ -153,7 +153,7 @@ def _without_settling(averager: Averager, chains: Chains, at_start: np.ndarray, 
     if last > 5e-3 * (first + before):
         message = "the cost grows about as fast as the discount shrinks it, so its total may be infinite"
         raise NotSettled(located(chains.run.facts["costs"][0], message, "check that the controls can hold the states"))
-    sums = {name: sum(each[name] for each in parts) for name in ("discounted cost", "discounted control")}
+    sums = {name: np.sum([each[name] for each in parts], axis=0) for name in ("discounted cost", "discounted control")}
     # The costs go on shrinking as they did. By now the chains may be far from where h means anything.
     ratio = min(0.5, last / before) if before else 0
     rest, left = parts[-1]["discounted cost"] * ratio / (1 - ratio), alpha**chains.age * h.values(chains.states)

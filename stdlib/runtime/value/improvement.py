@@ -46,9 +46,9 @@ class _Space:
             message = "the basis is not finite on states that the chain visits"
             raise SolveError(located(chains.run.facts["basis"], message, UNDEFINED))
         self._affine = values[: 1 + len(states)]
-        sizes = np.sqrt(np.square(values).mean(axis=1))
+        sizes = np.sqrt(np.diag(gram := mean_products(values, values)))
         sizes[(sizes == 0) | (affine & (np.arange(len(sizes)) > len(states)))] = np.inf
-        squares, directions = np.linalg.eigh(mean_products(values, values) / sizes / sizes[:, None])
+        squares, directions = np.linalg.eigh(gram / sizes / sizes[:, None])
         kept = squares > _DEPENDENT * squares[-1]
         self._to_weights = directions.T[kept] / np.sqrt(squares[kept, None]) / sizes
         self.functions = product(self._to_weights, values)

@@ -30,6 +30,7 @@ _MOST_ITERATIONS, _DAMPED_AFTER, _AVERAGED = 60, 30, 4
 _BUDGET = 1e9  # arithmetic operations in an iteration of the search; those that are averaged get `_FINER` times more
 _FINER = 4
 _LOOKS = 24  # at the states during an episode
+_VALUED = 128  # chains behind the rough value
 _JUDGES = 512  # chains that compare two policies
 _EXPLORERS = 0.25  # the share of episodes
 _PULL = 0.2  # of a state's size
@@ -202,7 +203,8 @@ class Iteration:
         if np.abs(states).max() > _HUGE:
             raise NotFinite(located(facts["horizon"], "the states grow without bound under every policy tried"))
         self._ends = looks[-1]
-        costs = of_states(self.run, "cost", chains.buffers, states).reshape(len(times), -1).mean(axis=1)
+        some = np.concatenate([look[:, :: -(-chains.count // _VALUED)] for look in looks], axis=1)
+        costs = of_states(self.run, "cost", chains.buffers, some).reshape(len(times), -1).mean(axis=1)
         mean = np.average(costs[:-1], weights=np.diff(times) * self._alpha ** times[:-1])
         return states, float(mean / (1 - self._alpha if self._alpha < 1 else self.run.dt))
 
