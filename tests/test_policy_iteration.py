@@ -64,7 +64,7 @@ def test_a_search_that_goes_astray_goes_back():
     state x = 3; state p = 0; control u in [-2, 2]; noise W; horizon inf step 0.05; discount rate 0.3
     dx = p dt; dp = (sin(x) - 0.1 * p + u) dt + 0.3 dW; cost running = 2 * (1 - cos(x)) + 0.1 * p^2 + 0.1 * u^2
     """
-    result = compiled(source).solve("policy_iteration", seed=1, paths=8192)
+    result = compiled(source).solve("policy_iteration", seed=1)
     paths = result.simulate(paths=400, steps=500)
     assert result.value.mean == pytest.approx(paths.cost.mean(), rel=0.03)
     assert np.cos(paths.states["x"][:, -1]).mean() > 0.9  # it has swung up

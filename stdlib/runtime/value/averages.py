@@ -20,6 +20,8 @@ BUDGET = 6e9  # arithmetic operations
 _FEWEST_CHAINS, _MOST_CHAINS = 256, 8192
 _BURN_IN, _WINDOW = 4, 3  # in units of the chain's memory
 _FEWEST_WINDOWS, _MOST_WINDOWS = 2, 8
+_ATTEMPTS = (1, 1, 2, 4)  # the length of the windows, each time that they are found to drift
+_SUSPECT, _SURE = 2.3, 5  # standard errors
 _NEGLIGIBLE = 1e-6  # a discount after which nothing counts
 
 
@@ -104,13 +106,17 @@ def averages(source: Chains, h: ValueFunction, memory: int | None, budget: float
     left = alpha**lead * h.values(chains.states) if alpha < 1 else 0
     spare = (steps / count - lead) * (chains.count > 2)
     number = int(np.clip(spare / (_WINDOW * memory), _FEWEST_WINDOWS, _MOST_WINDOWS // (2 if brief else 1)))
-    length = int(max(spare / number, _WINDOW * memory))
-    windows = [averager.sums(chains, length) for _ in range(number)]
-    cost, height, drift = (np.array([each[name] for each in windows]) for name in ("cost", "height", "drift"))
-    warning = _judge(chains, cost)
-    # The stationary mean of c + alpha Ph - h, which is the same everywhere if h is right.
-    level = cost - (1 - alpha) * height + alpha * drift
-    level = (level + _share(level, drift) * drift).mean(axis=0) / length
+    shortest = int(max(spare / number, _WINDOW * memory))
+    # The pilot's few chains can miss a slow tail of the start's effect, which these many show. Then they go on.
+    for length in (shortest * factor for factor in _ATTEMPTS):
+        windows = [averager.sums(chains, length) for _ in range(number)]
+        cost, height, drift = (np.array([each[name] for each in windows]) for name in ("cost", "height", "drift"))
+        # Its stationary mean is that of c + alpha Ph - h, which is the same everywhere if h is right.
+        level = cost - (1 - alpha) * height + alpha * drift
+        level += _share(level, drift) * drift
+        if not (_drifts(cost, _SUSPECT) or _drifts(level, _SUSPECT)) or run.watch.stopping():
+            break
+    warning, level = _judge(chains, cost), level.mean(axis=0) / length
     sums = {"plain": cost, "controlled": cost + _share(cost, drift) * drift}
     variances = {name: _asymptotic_variance(each, length * run.dt) for name, each in sums.items()}
     variances = variances if run.facts["step draws"] else {}
@@ -161,12 +167,18 @@ def _without_settling(averager: Averager, chains: Chains, at_start: np.ndarray, 
     return Averages(Estimate(value.mean, math.hypot(value.stderr, rest.mean() / 4)), value.mean - at_start.mean())
 
 
+def _drifts(windows: np.ndarray, sigmas: float) -> bool:
+    """Whether the first of some sums over (windows, chains) differs from the others."""
+    change = sample_mean(windows[1:].mean(axis=0) - windows[0])
+    return bool(abs(change.mean) > sigmas * change.stderr + 1e-6 * abs(windows.mean()))
+
+
 def _judge(chains: Chains, cost: np.ndarray) -> str | None:
     """Refuses an average that drifts or has no mean, and warns of one that has no variance."""
     if chains.count < _FEWEST_CHAINS:
         return None
-    place, change = chains.run.facts["costs"][0], sample_mean(cost[-1] - cost[0])
-    if abs(change.mean) > 5 * change.stderr + 1e-6 * abs(cost.mean()):
+    place = chains.run.facts["costs"][0]
+    if _drifts(cost, _SURE):
         message = f"the chain is not ergodic, or mixes too slowly: after {chains.age:,} steps, the cost still drifts"
         raise NotSettled(located(place, message, "set a much longer burn_in"))
     index = tail_index(np.abs(cost - np.median(cost)))

@@ -167,7 +167,7 @@ class Iteration:
         elif self._rough:
             self._rough = change > 3 * noise + 0.05 and done < _DAMPED_AFTER - 8
             self._longest = self._longest if self._rough else self._discount_limit
-        elif change < 2e-3 * max(0.1, 1 - share) or (turned and change < 3 * noise):
+        elif change < 2e-3 * max(0.1, 1 - share) or (turned and change < 3 * min(noise, _NOISY)):
             self._averaged = 1
         self._rough &= done + 1 != given
 
