@@ -22,7 +22,7 @@ def solved_elsewhere(spec, arguments=""):
     """The value from a new process, and which of the compiler's libraries it imported."""
     script = (
         f"import ctlc, sys; r = ctlc.compile({str(spec)!r}).solve(paths=64, {arguments});"
-        "print(r.value.mean, *(name for name in ('lark', 'networkx', 'numba', 'sympy', 'torch') if name in sys.modules))"
+        "print(r.value.mean, *sorted({'lark', 'networkx', 'numba', 'sympy', 'torch'} & set(sys.modules)))"
     )
     value, *imported = output_of("-c", script).split()
     return float(value), imported

@@ -167,7 +167,8 @@ def test_a_search_goes_on_from_its_start_to_the_new_optimum_sooner(source, algor
     before = start.policy(0.5, [[0.6]])
     resumed = solver.solve(algorithm, params=params, start=start)
     assert resumed.converged and len(resumed.history) <= len(fresh.history)
-    assert resumed.history["value"][0] != fresh.history["value"][0]
+    # One iteration of relaxed solves this problem exactly, from any start.
+    assert algorithm == "relaxed" or resumed.history["value"][0] != fresh.history["value"][0]
     far = solver.solve(algorithm, params={"pull": 5}, start=start)
     assert is_near(resumed.objective, optimum(source, **params)) and is_near(far.objective, optimum(source, pull=5))
     assert start.policy(0.5, [[0.6]]) == before

@@ -9,11 +9,10 @@ from __future__ import annotations
 
 import functools
 import math
-import os
+import struct
 import threading
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -25,15 +24,16 @@ from ....stdlib.runtime import numpy_ops
 from ....stdlib.runtime.device import Paths, Signature, sized
 from ....stdlib.runtime.errors import SpecError
 from ....stdlib.runtime.memory import require_room
-from ....stdlib.runtime.storage.machine_code import Definition, address, native
+from ....stdlib.runtime.storage.machine_code import Definition, Native, native
 from .machine import THREADS, lane_count, native_count
+from .team import share
 
 _ALIGNMENT = 64  # bytes, and also the most paths in a tile
 _SMALLEST_CHUNK = 128
 _MOST_CHUNKS = 64
 _MOST_PARTIAL_SUMS = 1 << 21  # numbers, over all chunks: large models get fewer chunks
 _FEWEST_CHUNKS = 8
-_BRIEF = 1e-4  # seconds: a shorter launch is over before another thread has woken
+_BRIEF = 2e-5  # seconds: a shorter launch is not worth keeping another thread awake for
 _LONGEST_CALL = 0.02  # seconds, after which the interpreter may handle a signal
 _FIXED_ARRAYS, _FIXED_INTEGERS = 3, 7  # that every kernel takes beside its own
 QUEUE = 16  # numbers ahead of the sums: a cache line for the counter of chunks
@@ -47,10 +47,8 @@ class CpuKernel:
 
 
 @functools.cache
-def _compiled(kernel: CpuKernel, precision: str) -> Callable[..., bool]:
-    signature = kernel.signature
-    arrays = len(signature.inputs) + len(signature.path_inputs) + len(signature.outputs) + _FIXED_ARRAYS
-    return native(kernel.define, [precision] * arrays, _FIXED_INTEGERS + len(signature.integers), Path(__file__).parent)
+def _compiled(kernel: CpuKernel, precision: str, arrays: int, integers: int) -> Native:
+    return native(kernel.define, [precision] * arrays, integers, Path(__file__).parent)
 
 
 class _Layout:
@@ -58,7 +56,8 @@ class _Layout:
 
     def __init__(self, kernel: CpuKernel, precision: str, integers: tuple[int, ...]) -> None:
         sizes, (tiles, vectors) = dict(zip(kernel.signature.integers, integers, strict=True)), kernel.memory(*integers)
-        self.scratch, self.partial = tiles * lane_count(precision), vectors * native_count(precision)
+        self.scratch = tiles * lane_count(precision)
+        self.partial = _round_up(vectors * native_count(precision), _ALIGNMENT)
         self.outputs = {name: sized(shape, sizes) for name, shape in kernel.signature.outputs.items()}
         self.sums, self.size = dict[str, tuple[slice, tuple[int, ...]]](), 0
         for name, shape in kernel.signature.sums.items():
@@ -66,10 +65,17 @@ class _Layout:
             self.sums[name] = slice(start, self.size), sized(shape, sizes)
         self._width = sum(map(math.prod, self.outputs.values()))
         self.pace = math.inf  # seconds a path, as last seen
+        arrays = len(kernel.signature.inputs) + len(kernel.signature.path_inputs) + len(self.outputs) + _FIXED_ARRAYS
+        count = _FIXED_INTEGERS + len(integers)
+        self.function = _compiled(kernel, precision, arrays, count)
+        self.packed = struct.Struct(f"{arrays}Q{count}q").pack
+        # What each thread adds to the arguments of the one before: it has scratch and partial sums of its own.
+        own = [np.dtype(precision).itemsize * size for size in (self.scratch, self.partial)]
+        self.moves = self.packed(*[0] * (arrays - 2), *own, *[0] * count)
 
     def numbers(self, paths: int) -> int:
         """The most that a launch allocates."""
-        threads = min(THREADS, -(-paths // _SMALLEST_CHUNK))
+        threads = min(THREADS, -(-paths // _ALIGNMENT))
         return paths * self._width + threads * (self.scratch + self.partial) + _FEWEST_CHUNKS * self.size
 
     def chunk(self, count: int) -> int:
@@ -80,19 +86,13 @@ class _Layout:
 _layout = functools.lru_cache(maxsize=512)(_Layout)
 
 
-@functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One pool a process, because threads do not survive a fork."""
-    return ThreadPoolExecutor(THREADS, thread_name_prefix="ctlc")
-
-
 def _aligned(size: int, precision: str = "float64") -> np.ndarray:
     spare = np.zeros(size + _ALIGNMENT, precision)
     return spare[-spare.ctypes.data % _ALIGNMENT // spare.itemsize :][:size]
 
 
 class _Workspace(threading.local):
-    """One thread's scratch memory. Kernels leave the partial sums at zero."""
+    """The scratch memory of one thread's launches. Kernels leave the partial sums at zero."""
 
     def __init__(self) -> None:
         self._arrays: dict[tuple[str, str], np.ndarray] = {}
@@ -141,24 +141,16 @@ class Cpu:
         chunk = layout.chunk(paths.count)
         chunks = -(-paths.count // chunk)
         sums = np.zeros(QUEUE + chunks * layout.size, precision)
-        arrays += [*outputs.values(), sums]
-        run, addresses = _compiled(compiled, precision), list(map(address, arrays))
-        keys = (chunk, paths.count, stride, paths.first, paths.seed, paths.sweep, *integers)
-
-        def work(held: list[np.ndarray] = arrays) -> None:  # a thread may outlast a launch that is interrupted
-            scratch = self._workspace.get("scratch", precision, layout.scratch)
-            partial = self._workspace.get("partial", precision, layout.partial)
-            while run(*addresses, address(scratch), address(partial), quota, *keys):
-                pass
-
+        seats = min(THREADS, chunks) if layout.pace * stride > _BRIEF else 1
+        scratch = self._workspace.get("scratch", precision, seats * layout.scratch)
+        partial = self._workspace.get("partial", precision, seats * layout.partial)
+        arrays += [*outputs.values(), sums, scratch, partial]
         quota = 1 + int(_LONGEST_CALL / (layout.pace * chunk))
-        threads = min(THREADS, chunks) if layout.pace * stride > _BRIEF else 1
-        others, began = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)], time.perf_counter()
-        work()
-        layout.pace = max(time.perf_counter() - began, 1e-7) * threads / max(stride, 1)
-        for other in others:
-            if not other.cancel():
-                other.result()
+        keys = (quota, chunk, paths.count, stride, paths.first, paths.seed, paths.sweep, *integers)
+        arguments = layout.packed(*map(id, arrays), *keys) + layout.moves
+        began = time.perf_counter()
+        share(layout.function, arguments, seats)
+        layout.pace = max(time.perf_counter() - began, 1e-7) * seats / max(stride, 1)
         if stride > paths.count:
             outputs = {name: values[..., : paths.count] for name, values in outputs.items()}
         if not layout.sums:

@@ -73,9 +73,14 @@ class Coefficients:
 
 
 class _Work(threading.local):
-    def __init__(self, address: Callable[[np.ndarray], Any], *sizes: int) -> None:
-        arrays = [np.zeros(size) for size in sizes]
-        self.parts = (*arrays, *map(address, arrays))
+    """One thread's arrays, and the loops' arguments for each row of places."""
+
+    def __init__(self, numbers: np.ndarray, rows: list[np.ndarray], size: int, count: int, work: int) -> None:
+        self.states, self.actions, self._work = np.zeros(size), np.zeros(count), np.zeros(work)
+        self._held = numbers, rows
+        arrays = [id(each) for each in (self.states, self.actions, self._work, numbers)]
+        moves = [0, 0, 0, 0, 0, 1, 0, 0]  # the number of the call is the step
+        self.blocks = [np.array([*arrays, id(row), 0, size, count, *moves], np.uint64).tobytes() for row in rows]
 
 
 def on_one_state(
@@ -84,8 +89,6 @@ def on_one_state(
     """A function of the step and the state, which gives None where the back end's kernel has to answer."""
     if (loops := decision.compiled) is None:
         return lambda step, state: None
-    from ..storage.machine_code import address
-
     signature, arrays = decision.signature, coefficients.arrays
     numbers = np.concatenate([np.zeros(0), *(array.reshape(-1) for array in arrays.values())])
     starts = dict(zip(arrays, itertools.accumulate((each.size for each in arrays.values()), initial=0), strict=False))
@@ -95,15 +98,10 @@ def on_one_state(
         integers = [sizes.get(name, 0) for name in signature.integers]
         rows.append(np.array([*integers, *(starts[keys[name]] for name in signature.inputs), *private], np.int64))
         most = max(most, end)
-    count, each_step = decision.count, len(rows) > 1
-    # An address is good only while its array lives.
-    own, held = _Work(address, size, count, most), [(address(numbers), address(row), numbers, row) for row in rows]
+    own, each_step = _Work(numbers, rows, size, decision.count, most), len(rows) > 1
 
     def answer(step: int, state: np.ndarray) -> np.ndarray | None:
-        states, actions, _, states_at, actions_at, work_at = own.parts
-        numbers_at, places_at, _, _ = held[step if each_step else 0]
-        states[:] = state
-        found = loops(states_at, actions_at, work_at, numbers_at, places_at, step, size, count)
-        return actions.copy() if found else None
+        own.states[:] = state
+        return own.actions.copy() if loops(own.blocks[step if each_step else 0], step) else None
 
     return answer

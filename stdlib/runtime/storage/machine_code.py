@@ -19,13 +19,15 @@ from typing import Any
 import llvmlite
 import numpy as np
 from llvmlite import binding as llvm
+from llvmlite import ir
 
 from .sealed import read_sealed, write_sealed
 
 Definition = Callable[[], Callable[..., bool]]  # imports what a function calls, and returns the function
+Native = Callable[[bytes, int], bool]
+Finder = Callable[[str, Any], Any]  # gives a function by its name and its ctypes prototype
 
 _DATA_OFFSET = object.__basicsize__  # numpy's binary interface puts an array's data first after the object's head
-_ENTRY = "entry"
 _compiling = threading.Lock()
 
 
@@ -39,16 +41,11 @@ def processor() -> tuple[str, str]:
     return name or llvm.get_host_cpu_name(), features or ""
 
 
-def address(array: np.ndarray) -> ctypes.c_void_p:
-    """Valid while the array lives. `array.ctypes` takes ten times as long, which a short launch would notice."""
-    return ctypes.c_void_p.from_address(id(array) + _DATA_OFFSET)
+def native(define: Definition, arrays: Sequence[str], integers: int, primitives: Path, brief: bool = False) -> Native:
+    """Compiles a function of contiguous arrays with these types and then of some integers, k arguments in all.
 
-
-def native(
-    define: Definition, arrays: Sequence[str], integers: int, primitives: Path, brief: bool = False
-) -> Callable[..., bool]:
-    """A function of the addresses of contiguous arrays with these types, and then of some integers.
-
+    It is called with a block of 2k 64-bit words and a number n. Argument i is word i, moved on by n times word k + i.
+    An array's word is its `id`, which is much quicker to find than its address, and it moves by bytes.
     `primitives` is the folder of the modules that it calls. Other threads run during a call, unless it is `brief`.
     """
     source = Path(define.__code__.co_filename)
@@ -62,14 +59,26 @@ def native(
             code, stands_alone = _compiled(define(), arrays, integers)
             if stands_alone:
                 any(write_sealed(file, code) for file in files)
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        engine.finalize_object()
     kind = ctypes.PYFUNCTYPE if brief else ctypes.CFUNCTYPE
-    prototype = kind(ctypes.c_bool, *[ctypes.c_void_p] * len(arrays), *[ctypes.c_int64] * integers)
-    function: Any = prototype(engine.get_function_address(_ENTRY))
-    function.engine = engine  # which owns the code's memory
-    return function
+    return _loaded(code)("unpacking", kind(ctypes.c_bool, ctypes.c_void_p, ctypes.c_int64))
+
+
+def assembled(text: str) -> Finder:
+    """Of LLVM's assembly language."""
+    return _loaded(_machine().emit_object(llvm.parse_assembly(text)))
+
+
+def _loaded(code: bytes) -> Finder:
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+
+    def find(name: str, prototype: Any) -> Any:
+        function = prototype(engine.get_function_address(name))
+        function.engine = engine  # which owns the code's memory
+        return function
+
+    return find
 
 
 def _digest(file: Path) -> bytes:
@@ -100,6 +109,21 @@ def _compiled(function: Callable[..., bool], arrays: Sequence[str], integers: in
     signature = numba.boolean(*pointers, *[numba.int64] * integers)
     compiled = numba.cfunc(signature, _nrt=False, error_model="numpy")(function)
     module = llvm.parse_assembly(compiled.inspect_llvm())
-    module.get_function(compiled.native_name).name = _ENTRY
+    module.get_function(compiled.native_name).name = "entry"
+    module.link_in(llvm.parse_assembly(_unpacking(len(arrays), integers)))
     called = [each.name for each in module.functions if each.is_declaration and not each.name.startswith("llvm.")]
     return _machine().emit_object(module), all(hasattr(ctypes.pythonapi, name) for name in called)
+
+
+def _unpacking(arrays: int, integers: int) -> str:
+    module, word, count = ir.Module(), ir.IntType(64), arrays + integers
+    pointer, truth = ir.PointerType(), ir.IntType(8)
+    entry = ir.Function(module, ir.FunctionType(truth, [pointer] * arrays + [word] * integers), "entry")
+    function = ir.Function(module, ir.FunctionType(truth, [pointer, word]), "unpacking")
+    builder, (block, n) = ir.IRBuilder(function.append_basic_block()), function.args
+    words = [builder.load(builder.gep(block, [word(i)], source_etype=word), typ=word) for i in range(2 * count)]
+    for i in range(arrays):
+        words[i] = builder.load(builder.inttoptr(builder.add(words[i], word(_DATA_OFFSET)), pointer), typ=word)
+    values = [builder.add(words[i], builder.mul(n, words[count + i])) for i in range(count)]
+    builder.ret(builder.call(entry, [builder.inttoptr(each, pointer) for each in values[:arrays]] + values[arrays:]))
+    return str(module)
