@@ -122,7 +122,7 @@ class Endless:
     ) -> Trajectories:
         """Fresh paths under this policy, by default for as long as its slowest mode takes to settle."""
         try:
-            count = self.steps if steps is None else whole(1, 10**8)(steps)
+            count = whole(1, 10**8)(self.steps if steps is None else steps)
         except ValueError as wanted:
             raise SpecError(f"steps must be {wanted}") from None
         return self.rollouts(count).simulate(paths, params, seed)

@@ -227,7 +227,10 @@ class Stored:
             return self.function(*arguments, **named)
         except SpecError:
             raise
-        except (ValueError, LookupError) as error:  # arguments have been checked, so these are the file's arrays
+        except (ValueError, LookupError, TypeError) as error:
+            if error.__traceback__ and not error.__traceback__.tb_next:  # the call itself has the wrong arguments
+                raise
+            # Their values have been checked, so it is the file's arrays.
             raise self._saved.damaged() from error
 
     def __getattr__(self, name: str) -> Any:
