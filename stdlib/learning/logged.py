@@ -27,11 +27,12 @@ def logged_kernel(regression: Regression) -> Kernel:
     def assign(values: dict[Buffer, Array]) -> None:
         kernel.do(*(put(buffer, value) for buffer, value in values.items()))
 
-    features = regression.features
+    features, seen = regression.features, arrays.flatten(map(read, [*states, *map(after, states), *controls]))
     terms = {
         "gram": upper(products(features, features)),
         "cross": products(features, regression.surprises(regression.misses)),
         "squares": regression.whitened.map(lambda node: mul(node, node)),
+        "all entries": arrays.reduce("sum", seen),  # which is not finite if one of them is not
     }
     own = {name: local(f"{name} so far", *each.shape) for name, each in terms.items()}
     held = {name: read(each) for name, each in own.items()} | {"gram": upper(read(own["gram"]))}

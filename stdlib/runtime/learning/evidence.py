@@ -48,6 +48,7 @@ def _statistics(run: Run, logs: Logs) -> Values:
         found = run.launch("logged", "float64", Paths(len(states), 0, 0), run.upload(inputs, "float64"), sizes)
         totals = {name: totals.get(name, 0) + run.device.to_numpy(each) for name, each in found.items()}
     if not all(np.isfinite(each).all() for each in totals.values()):
+        logs.require_finite(run)
         _require_defined(run, logs)
     return totals
 

@@ -1,4 +1,4 @@
-"""Logged episodes, from arrays or a CSV file, and what they say about the unknowns."""
+"""Logged episodes, from arrays or a CSV file."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from ..csv_table import Table
-from ..errors import SpecError, located
+from ..errors import SpecError
 from ..run import Run
-from .posterior import Posterior, by_name, labels, unknown_values
+from .posterior import labels
 
 _GRID_TOLERANCE = 0.02  # of a step: times are often saved with few digits
 
@@ -47,35 +47,13 @@ class Logs:
         table.require_numbers(values, columns)
         return cls(values[rows, 1 : 1 + state_count], values[rows[:, :-1], 1 + state_count :])
 
-    def add_to(self, run: Run, posterior: Posterior) -> None:
-        gram, cross = 0.0, 0.0
-        for step in range(run.steps):
-            found = self._transition(run, step)
-            gram = gram + np.einsum("kie,kje->ij", found["features"], found["features"])
-            cross = cross + np.einsum("kie,kje->ij", found["features"], found["surprises"])
-        posterior.add(np.array([gram]), np.array([cross]), unknown_values(run))
-
-    def misfits(self, run: Run) -> list[str]:
-        """Warnings about states whose steps are further from the run's system than its noise explains."""
-        squares = np.mean([self._transition(run, step)["whitened"] ** 2 for step in range(run.steps)], axis=(0, 2))
-        allowed = 1.5 + 6 * math.sqrt(2 / self.states[:, 1:, 0].size)
-        return [
-            f"the logged steps of {label} stray {math.sqrt(square):.3g} times as far as its noise explains, so the "
-            "posterior is too narrow; check the noise, the drift and the time step"
-            for label, square in zip(labels(run.facts["observed"]), squares, strict=True)
-            if square > allowed
-        ]
-
-    def _transition(self, run: Run, step: int) -> dict[str, np.ndarray]:
-        facts = run.facts
-        buffers = by_name(facts["states"], self.states[:, step].T) | by_name(facts["controls"], self.actions[:, step].T)
-        buffers |= {f"{name} after": x for name, x in by_name(facts["states"], self.states[:, step + 1].T).items()}
-        found = run.call("transition", buffers, {"step": step, "paths": len(self.states)})
-        finite = np.isfinite(found["whitened"]).all(axis=0) & np.isfinite(found["features"]).all(axis=(0, 1))
-        if not finite.all():
-            message = f"the dynamics are undefined at t = {step * run.dt:g} of logged episode {finite.argmin()}"
-            raise SpecError(located(facts["observed"][0][2], message, "look for a log or root of a negative number"))
-        return found
+    def require_finite(self, run: Run) -> None:
+        """Slow, so it is for when the sums have shown that something is amiss."""
+        for kind, declared, values in (("states", "states", self.states), ("actions", "controls", self.actions)):
+            for episode, step, entry in np.argwhere(~np.isfinite(values))[:1]:
+                name, value = labels(run.facts[declared])[entry], str(values[episode, step, entry])
+                place = f"{kind}[{episode}, {step}, {entry}] is {value.replace('nan', 'NaN')}"
+                raise SpecError(f"{place}: {name} has no value at step {step} of episode {episode}")
 
 
 def _checked(run: Run, kind: str, given: Any, rows: int) -> np.ndarray:
@@ -92,9 +70,6 @@ def _checked(run: Run, kind: str, given: Any, rows: int) -> np.ndarray:
     if values.shape[1:] != (rows, len(names)) or not len(values):
         found = "none were given" if given is None else f"they have shape {shape}"
         raise SpecError(f"{wanted}, as the horizon has {run.steps} steps, but {found}")
-    for episode, step, entry in np.argwhere(~np.isfinite(values))[:1]:
-        place = f"{kind}[{episode}, {step}, {entry}] is {str(values[episode, step, entry]).replace('nan', 'NaN')}"
-        raise SpecError(f"{place}: {names[entry]} has no value at step {step} of episode {episode}")
     return values
 
 
