@@ -13,9 +13,10 @@ from ctlc.compiler.arrays import Array, elementwise, inner, matmul, read, scalar
 from ctlc.compiler.checker import domains
 from ctlc.compiler.graph import ONE, ZERO, Buffer, Level, Node, integer
 from ctlc.compiler.indexing import rewrite
-from ctlc.compiler.operations import add, apply, mul, sub, total, where
+from ctlc.compiler.operations import add, apply, mul, sub, where
 from ctlc.compiler.problem import STEP, Draw
 from ctlc.compiler.program import LIVE, Function, Kernel, put
+from ctlc.stdlib.finite.bumps import Basis, basis_at
 from ctlc.stdlib.finite.closed_loop import STEPS, ClosedLoop
 from ctlc.stdlib.finite.policies import split, state_vector
 from ctlc.stdlib.runtime.filter.gain import FINE_GRIDS, GRIDS
@@ -45,26 +46,6 @@ def _kept(kernel: Kernel, name: str, array: Array) -> Array:
 
 def _exp(exponent: Node) -> Node:
     return apply("exp", apply("max", exponent, _LEAST_EXPONENT))
-
-
-def _features(z: Array, along_an_axis: int) -> tuple[Array, list[Array]]:
-    """Linear terms, quadratic terms and Gaussian bumps in whitened states, and their slopes along each of those."""
-    size = range(z.size)
-    centres = read(Buffer("bump centres", (z.size, along_an_axis**z.size), Level.SHARED))
-    sharpness = graph.load(Buffer("bump sharpness", (), Level.SHARED))
-    gaps = [arrays.build(centres.shape[1:], lambda n, k=k: sub(centres.at(k, n), z.at(k))) for k in size]
-    bumps = elementwise(lambda *gap: _exp(mul(mul(-0.5, sharpness), total(mul(g, g) for g in gap))), *gaps)
-    pairs = [(i, j) for i in size for j in size[i:]]
-
-    def joined(linear: Iterable[Node], quadratic: Iterable[Node], rest: Array) -> Array:
-        return arrays.flatten([*map(scalar, [*linear, *quadratic]), rest])
-
-    def slopes(k: int) -> Array:
-        quadratic = (add(z.at(j) if i == k else ZERO, z.at(i) if j == k else ZERO) for i, j in pairs)
-        steep = elementwise(mul, gaps[k], _times(sharpness, bumps))
-        return joined((ONE if i == k else ZERO for i in size), quadratic, steep)
-
-    return joined(map(z.at, size), (mul(z.at(i), z.at(j)) for i, j in pairs), bumps), list(map(slopes, size))
 
 
 class Particles:
@@ -110,28 +91,35 @@ class Particles:
         kernel, d, live = Kernel("galerkin", "Feedback with a gain on a basis."), self.size, graph.load(LIVE)
         farthest = Buffer("farthest so far", (), Level.PATH)
 
-        def features(name: str, states: Array) -> tuple[Array, list[Array]]:
+        def features(name: str, states: Array) -> tuple[Basis, list[Basis]]:
             z = matmul(_own("whitening", d, d), _alive(elementwise(sub, states, _own("frame centre", d))))
-            return _features(_kept(kernel, name, z), GRIDS[d][0])
+            z = _kept(kernel, f"whitened {name}", z)
+            return basis_at(z, GRIDS[d][0], live, lambda part, array: _kept(kernel, f"{name} {part}", array))
 
         kernel.do(put(farthest, ZERO))
         with self._each_replica(kernel):
-            slopes = features("whitened probe", _own("probe", d, level=Level.PATH))[1]
-            field = _own("field", slopes[0].size)
-            move = _kept(kernel, "whitened move", arrays.stack([scalar(inner(field, each)) for each in slopes]))
+            values, slopes = features("probe", _own("probe", d, level=Level.PATH))
+            field = _own("field", values.size)
+            move = _kept(kernel, "whitened move", arrays.stack([scalar(each.combined(field)) for each in slopes]))
             apart = elementwise(lambda a, b: apply("abs", sub(a, b)), move, _own("mean move", d))
             kernel.do(put(farthest, apply("max", graph.load(farthest), arrays.reduce("greatest", apart).node)))
             self._move(kernel, matmul(_own("colouring", d, d), move))
             innovations = self._measure(kernel, live)
-            values, slopes = features("whitened states", read(self.states))
+            values, slopes = features("states", read(self.states))
             source = _kept(kernel, "log likelihood", scalar(mul(-0.5, inner(innovations, innovations)))).node
-            gram = kernel.sum("gram", ("replicas", values.size, values.size))
-            sums = {"feature sums": _times(live, values), "source moments": _times(source, values)}
-            kernel.do(
-                put(kernel.sum("source sum", ("replicas",)), source, _REPLICA),
-                *(put(kernel.sum(name, ("replicas", values.size)), each, _REPLICA) for name, each in sums.items()),
-                *(put(gram, _outer(_times(live, each), each), _REPLICA) for each in slopes),
+            kernel.do(put(kernel.sum("source sum", ("replicas",)), source, _REPLICA))
+            gram, row = (
+                kernel.sum("gram", ("replicas", values.size, values.size)),
+                Buffer("row", field.shape, Level.PATH),
             )
+            kernel.do(values.put(row))
+            sums = {"feature sums": read(row), "source moments": _times(source, read(row))}
+            kernel.do(
+                *(put(kernel.sum(name, ("replicas", values.size)), each, _REPLICA) for name, each in sums.items())
+            )
+            for each in slopes:
+                kernel.do(each.put(row))
+                kernel.do(put(gram, _outer(read(row), read(row)), _REPLICA))
         kernel.do(put(kernel.output("farthest move"), graph.load(farthest)))
         return kernel
 
@@ -152,8 +140,8 @@ class Particles:
         return kernel
 
     def features_function(self) -> Function:
-        values, slopes = _features(read(self.states), FINE_GRIDS[self.size][0])
-        results = {"values": values, "slopes": arrays.stack(slopes)}
+        values, slopes = basis_at(read(self.states), FINE_GRIDS[self.size][0], ONE, lambda _, array: array)
+        results = {"values": values.joined(), "slopes": arrays.stack([each.joined() for each in slopes])}
         return Function("features", "The basis of the reported gain, at whitened states.", results, per_path=True)
 
     @contextlib.contextmanager

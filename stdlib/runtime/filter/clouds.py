@@ -11,6 +11,7 @@ import numpy as np
 from ..numpy_ops import Tensor
 from .world import World, columns
 
+Outputs = dict[str, Tensor]
 # A variance below this share of the squared distance from the centre has lost too many digits.
 _CANCELLED = {"float32": 1e-2, "float64": 1e-6}
 
@@ -20,7 +21,7 @@ class Cloud:
     """The moments are each replica's, of the states followed by the innovations of the observation at `step`."""
 
     step: int
-    outputs: dict[str, Tensor]  # of the kernel that made it
+    outputs: Outputs  # of the kernel that made it
     mean: np.ndarray
     spread: np.ndarray
 
@@ -43,30 +44,38 @@ class Mover:
 
     def start(self, inputs: Mapping[str, Tensor]) -> Cloud:
         size = self._world.size
-        return self._launch(self.zeros(size, 1), np.zeros((self._replicas, size)), inputs, 0, 1, 0)
+        return self._measured(self.zeros(size, 1), np.zeros((self._replicas, size)), inputs, 0, 1, 0)
 
     def move(self, cloud: Cloud, inputs: Mapping[str, Tensor], advances: bool) -> Cloud:
-        return self._launch(cloud.states, cloud.mean[:, : self._world.size], inputs, cloud.step, 0, int(advances))
+        return self._measured(cloud.states, cloud.mean[:, : self._world.size], inputs, cloud.step, 0, int(advances))
+
+    def probe(self, cloud: Cloud, inputs: Mapping[str, Tensor]) -> Outputs:
+        """A move within a step, whose moments are not wanted."""
+        return self._launch(cloud.states, cloud.mean[:, : self._world.size], inputs, cloud.step, 0, 0)
 
     def _launch(
         self, states: Tensor, centre: np.ndarray, inputs: Mapping[str, Tensor], step: int, starts: int, advances: int
+    ) -> Outputs:
+        world, time = self._world, step + advances
+        sensed, sizes = min(time, world.steps - 1), world.sizes(step)
+        sizes |= {"replicas": self._replicas, "sensed step": sensed, "starts": starts, "advances": advances}
+        given = {**inputs, "cloud": states, "centre": world.upload(centre), "reading": self._readings[sensed]}
+        given["whitener"] = self._whiteners[min(sensed, len(self._whiteners) - 1)]
+        return world.run.launch(self._kernel, world.precision, world.paths(self._count, self._use, time), given, sizes)
+
+    def _measured(
+        self, states: Tensor, centre: np.ndarray, inputs: Mapping[str, Tensor], step: int, starts: int, advances: int
     ) -> Cloud:
         world, time, d = self._world, step + advances, self._world.size
-        run, sensed = world.run, min(time, world.steps - 1)
-        sizes = world.sizes(step)
-        sizes |= {"replicas": self._replicas, "sensed step": sensed, "starts": starts, "advances": advances}
-        whitener = self._whiteners[min(sensed, len(self._whiteners) - 1)]
-        given = {**inputs, "cloud": states, "whitener": whitener, "reading": self._readings[sensed]}
         for _ in range(2):
-            given["centre"] = world.upload(centre)
-            outputs = run.launch(self._kernel, world.precision, world.paths(self._count, self._use, time), given, sizes)
-            moments = run.device.to_numpy(outputs["moments"])
+            outputs = self._launch(states, centre, inputs, step, starts, advances)
+            moments = world.run.device.to_numpy(outputs["moments"])
             moments = moments[:, 1:] / moments[:, :1, :1]
             mean = moments[..., 0]
             squares = mean[..., None] * mean[:, None]
             spread = moments[..., 1:] - squares
             if not math.isfinite((spread if time < world.steps else spread[:, :d, :d]).sum()):
-                raise world.failure(columns(run.device.to_numpy(outputs["new cloud"])), time)
+                raise world.failure(columns(world.run.device.to_numpy(outputs["new cloud"])), time)
             mean[:, :d] += centre
             if (spread - _CANCELLED[world.precision] * squares).diagonal(0, 1, 2)[:, :d].min() >= 0:
                 break

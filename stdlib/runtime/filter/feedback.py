@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import abc
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from ..numpy_ops import Tensor
-from .clouds import Cloud, Mover
+from .clouds import Cloud, Mover, Outputs
 from .gain import GRIDS, bumps, whitening
 from .tracks import Track
 from .world import FEEDBACK, World
@@ -105,16 +106,14 @@ class GalerkinFeedback(Feedback):
 
     def _substep(self, cloud: Cloud, left: float) -> tuple[Cloud, float]:
         cloud = self._framed(cloud)
-        field, shift = self._field(cloud)
+        field, shift = self._field(cloud.outputs)
         share = min(left, _LONGEST_SHIFT / max(np.abs(shift).max(), _LONGEST_SHIFT))
-        middle = self._moved(cloud, cloud, share / 2 * field, False, share / 2 * shift)
-        excess = 2 * self._world.run.device.to_numpy(middle.outputs["farthest move"]).max() / _LONGEST_MOVE
-        if not np.isfinite(excess):
-            raise Lost
-        if excess > 1:
+        inputs = self._along(cloud.outputs, share / 2 * field) | {"mean move": self._world.upload(share / 2 * shift)}
+        middle = self._mover.probe(cloud, inputs)
+        if (excess := 2 * self._world.run.device.to_numpy(middle["farthest move"]).max() / _LONGEST_MOVE) > 1:
             share /= excess
-            middle = self._moved(cloud, cloud, share / 2 * field, False)
-        return self._moved(cloud, middle, share * self._field(middle)[0], share == left), share
+            middle = self._mover.probe(cloud, self._along(cloud.outputs, share / 2 * field))
+        return self._mover.move(cloud, self._along(middle, share * self._field(middle)[0]), share == left), share
 
     def _framed(self, cloud: Cloud) -> Cloud:
         """The cloud with its sums on a basis that lies where the particles are."""
@@ -130,19 +129,16 @@ class GalerkinFeedback(Feedback):
         self._inputs |= self._world.run.upload(frame, self._world.precision)
         return self._mover.move(cloud, self._inputs | {"probe": cloud.states}, False)
 
-    def _field(self, cloud: Cloud) -> tuple[np.ndarray, np.ndarray]:
+    def _field(self, sums: Outputs) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients of the solution of Poisson's equation, and the mean whitened velocity that they give."""
-        gram, source, features, products = (
-            self._world.run.device.to_numpy(cloud.outputs[name]) / self._count
-            for name in ("gram", "source sum", "feature sums", "source moments")
-        )
-        moments = products - source[:, None] * features
-        return np.linalg.solve(gram + self._ridge, moments[..., None])[..., 0], moments[:, : self._world.size]
+        names, count = ("gram", "source sum", "feature sums", "source moments"), self._count
+        gram, source, features, products = [self._world.run.device.to_numpy(sums[name]) for name in names]
+        moments = products - source[:, None] / count * features
+        field = np.linalg.solve(gram + count * self._ridge, moments[..., None])[..., 0]
+        if not math.isfinite(field.sum()):
+            raise Lost
+        return field, moments[:, : self._world.size] / count
 
-    def _moved(
-        self, cloud: Cloud, probe: Cloud, field: np.ndarray, advances: bool, shift: np.ndarray | None = None
-    ) -> Cloud:
-        inputs: dict[str, Tensor] = {"probe": probe.states, "field": self._world.upload(field)}
-        if shift is not None:
-            inputs["mean move"] = self._world.upload(shift)
-        return self._mover.move(cloud, self._inputs | inputs, advances)
+    def _along(self, probe: Outputs, field: np.ndarray) -> dict[str, Tensor]:
+        """The inputs of a move by a field, which is read where `probe` has left each particle."""
+        return self._inputs | {"probe": probe["new cloud"], "field": self._world.upload(field)}

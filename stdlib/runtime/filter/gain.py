@@ -6,8 +6,6 @@ taken in coordinates that give each replica the identity as covariance, so the u
 
 from __future__ import annotations
 
-import itertools
-
 import numpy as np
 
 from ..model import Values
@@ -29,9 +27,9 @@ def galerkin_work(size: int, particles: int) -> int:
 def bumps(size: int, along_an_axis: int, reach: float) -> tuple[Values, np.ndarray]:
     """What places the Gaussian bumps, and the ridge for a basis of linear terms, quadratic terms and those."""
     line = np.linspace(-reach, reach, along_an_axis)
-    centres = np.array(list(itertools.product(line, repeat=size))).T
+    sharpness = np.array((line[1] - line[0]) ** -2)
     ridge = np.repeat([_RIDGE / 100, _RIDGE], [size * (size + 3) // 2, along_an_axis**size])
-    return {"bump centres": centres, "bump sharpness": np.array((line[1] - line[0]) ** -2)}, np.diag(ridge)
+    return {"bump centres": np.tile(line, size), "bump sharpness": sharpness}, np.diag(ridge)
 
 
 def whitening(mean: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
