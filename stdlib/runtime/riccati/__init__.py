@@ -19,8 +19,9 @@ from ..result import Estimate, Result
 from ..run import Run
 from . import stationary, sweeps
 from .matrices import Matrices
+from .meanwhile import meanwhile
 from .policy import Endless, Policy, Quadratic, square_root
-from .recursions import Feedback, Stage, Unbounded, closed, improve
+from .recursions import Feedback, Stage, Unbounded, improve
 
 OPTIONS: dict[str, Rule] = {}
 _REPORT_BUDGET = 2e10  # arithmetic operations
@@ -35,41 +36,39 @@ def solve(run: Run) -> Result:
 
 def _finite(matrices: Matrices, result: Result) -> Result:
     require_room(4 * matrices.run.steps * path_width(matrices.run.facts) ** 2)  # a gain for each step
-    run, blocks, found = matrices.run, matrices.blocks(), []
-    best = plain = idle = matrices.terminal
-    for steps in reversed(blocks):
-        stage = matrices.stages(steps)
-        best, feedback = sweeps.optimise(stage, best, len(steps)) or _step_by_step(run, stage, best, steps)
-        plain = sweeps.evaluate(closed(stage, feedback), plain, len(steps)) if stage.heat else best
-        idle = sweeps.evaluate(closed(stage, _idle(matrices)), idle, len(steps))
-        found.append(feedback)
-        run.watch.check()
-    gains = np.concatenate([each.gain for each in reversed(found)])
-    covariances = np.concatenate([each.covariance for each in reversed(found)])
-    policy = Policy.of(matrices, list(map(Feedback, gains, covariances)))
-    rollouts = policy.rollouts(run)
+    run = matrices.run
+    blocks, feedback = matrices.blocks(range(run.steps)), _idle(matrices, run.steps)
+    best = plain = idle = finer = matrices.terminal
+    fine = matrices.retimed(halved(run))
 
-    def under_policy(grid: Matrices, steps: range) -> Stage:
-        knots = np.array(steps) * run.steps // grid.run.steps
-        return closed(grid.stages(steps), Feedback(gains[knots], covariances[knots]))
+    def refine(coarse: range) -> None:
+        """Takes the value `finer` back over some steps, whose feedbacks each serve two of half the length."""
+        nonlocal finer
+        for steps in reversed(fine.blocks(range(2 * coarse.start, 2 * coarse.stop))):
+            finer = sweeps.evaluate(fine.stages(steps), feedback, finer, steps, hold=2)
+
+    with meanwhile(len(blocks) > 1) as later:
+        for steps in reversed(blocks):
+            stage, rows = matrices.stages(steps), slice(steps.start, steps.stop)
+            best, found = sweeps.optimise(stage, best, len(steps)) or _step_by_step(run, stage, best, steps)
+            feedback.gain[rows], feedback.covariance[rows] = found.gain, found.covariance
+            if run.facts["halves"]:
+                later(refine, steps)
+            plain = sweeps.evaluate(stage, feedback, plain, steps) if stage.heat else best
+            idle = sweeps.evaluate(stage, _idle(matrices, 1), idle, steps, hold=run.steps)
+            run.watch.check()
+        policy = Policy.of(matrices, feedback)
+    rollouts = policy.rollouts(run)
 
     def final_moments() -> np.ndarray:
         moments = matrices.initial_moments
         for steps in blocks:
-            moments = sweeps.advance(under_policy(matrices, steps), moments, len(steps))
+            moments = sweeps.advance(matrices.stages(steps), feedback[steps.start : steps.stop], moments)
         return moments
-
-    def step_bias() -> Estimate | None:
-        """The exact change in value when each feedback serves two steps of half the length."""
-        fine = matrices.retimed(halved(run))
-        form = fine.terminal
-        for steps in reversed(fine.blocks()):
-            form = sweeps.evaluate(under_policy(fine, steps), form, len(steps))
-        return _at_start(matrices, form - plain) if np.isfinite(form).all() else None
 
     reports, paths = _reports(matrices, final_moments if matrices.starts is None else None, lambda: rollouts)
     value = _at_start(matrices, plain)
-    bias = step_bias() if run.facts["halves"] else None
+    bias = _at_start(matrices, finer - plain) if run.facts["halves"] and np.isfinite(finer).all() else None
     return replace(
         result,
         paths=paths,
@@ -117,8 +116,8 @@ def _endless(matrices: Matrices, result: Result) -> Result:
         return _at_start(matrices, found.value) if average is None else Estimate(run.facts["sign"] * average / dt, 0.0)
 
     with contextlib.suppress(stationary.Unstable):
-        result = replace(result, baseline=estimate(stationary.evaluate(stage, _idle(matrices))))
-    policy, rates = Policy.of(matrices, [best.feedback]), stationary.rates(stage, best.feedback)
+        result = replace(result, baseline=estimate(stationary.evaluate(stage, _idle(matrices, 1)[0])))
+    policy, rates = Policy.of(matrices, best.feedback[None]), stationary.rates(stage, best.feedback)
     step = 0.01 / (np.abs(rates).max() or 1) if stage.instant else 1.0
     settling = 1 / (step * min(-rates.real[rates.real < 0], default=0.1))
     endless = Endless(policy, run, int(np.clip(5 * settling, 20, _MOST_SHOWN_STEPS)), step if stage.instant else dt)
@@ -143,8 +142,8 @@ def _endless(matrices: Matrices, result: Result) -> Result:
     return replace(result, warnings=warnings, policy=policy, simulate=endless.simulate, h=h.values, grad_h=h.gradients)
 
 
-def _idle(matrices: Matrices) -> Feedback:
-    return Feedback(np.zeros((matrices.actions, 1 + matrices.states)), np.zeros((matrices.actions, matrices.actions)))
+def _idle(matrices: Matrices, steps: int) -> Feedback:
+    return Feedback(*(np.zeros((steps, matrices.actions, size)) for size in (1 + matrices.states, matrices.actions)))
 
 
 def _unbounded(run: Run, when: str) -> SolveError:

@@ -101,13 +101,13 @@ class Matrices:
         form[0, 0] = (slope @ np.linalg.solve(precision, slope) - np.linalg.slogdet(precision / (2 * np.pi))[1]) / 2
         return form
 
-    def blocks(self) -> list[range]:
-        """All steps of a finite horizon, in runs whose matrices fit in the processor's cache."""
-        facts, steps, numbers = self.run.facts, self.run.steps, (1 + self.states + self.actions) ** 2
+    def blocks(self, steps: range) -> list[range]:
+        """Some steps, in runs whose matrices fit in the processor's cache."""
+        facts, numbers = self.run.facts, (1 + self.states + self.actions) ** 2
         if facts["multiplicative"] or facts["noisy cost"]:
             numbers *= 1 + 2 * len(self._draws.centre)
         length = 1 if facts["varies"] and not facts["plain noise"] else max(1, _NUMBERS_AT_ONCE // numbers)
-        return [range(first, min(first + length, steps)) for first in range(0, steps, length)]
+        return [steps[first : first + length] for first in range(0, len(steps), length)]
 
     def stage(self, step: int) -> Stage:
         return self.stages(range(step, step + 1))[0]

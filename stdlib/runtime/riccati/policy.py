@@ -32,10 +32,11 @@ class Policy(Formula):
     """Called, it gives the mean action."""
 
     @classmethod
-    def of(cls, matrices: Matrices, feedbacks: list[Feedback]) -> Policy:
-        gains = np.array([each.gain for each in feedbacks])
+    def of(cls, matrices: Matrices, feedback: Feedback) -> Policy:
+        """`feedback` has a leading dimension for the steps."""
+        gains, covariances = feedback.gain, feedback.covariance
         tables = {"offset": gains[..., 0], "gain": gains[..., 1:], "centre": np.tile(matrices.centre, (len(gains), 1))}
-        tables["spread"] = square_root(np.array([each.covariance for each in feedbacks]))
+        tables["spread"] = square_root(covariances) if covariances.any() else covariances
         return cls(matrices.run, {f"feedback {name}": each for name, each in tables.items()}, {"knots": len(gains)})
 
     def drawn(self, step: int, states: np.ndarray, seed: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 _ROUNDING = 1e-13
-_CLEARLY = 1e-9
+CLEARLY = 1e-9
 
 
 class Unbounded(ArithmeticError):
@@ -44,13 +44,15 @@ class Stage:
     @property
     def priced(self) -> Stage:
         """With what the reference law charges for the mean action in place of the entropy."""
+        if not self.heat:
+            return self
         return replace(self, cost=self.cost + self.heat * self.reference, heat=0.0, reference=0.0)
 
     def __getitem__(self, step: int) -> Stage:
         """One of many steps."""
-        if self.cost.ndim == 2:
-            return self
-        return replace(self, **{name: getattr(self, name)[step] for name in ("cost", "move", "shocks", "scatter")})
+        ranks = {"cost": 2, "move": 2, "shocks": 3, "scatter": 2}
+        own = {name: array[step] for name, rank in ranks.items() if (array := getattr(self, name)).ndim > rank}
+        return replace(self, **own) if own else self
 
 
 @dataclass(frozen=True)
@@ -60,30 +62,39 @@ class Feedback:
     gain: np.ndarray  # (p, 1 + d)
     covariance: np.ndarray  # (p, p)
 
+    def __getitem__(self, steps: int | slice | np.ndarray | None) -> Feedback:
+        return Feedback(self.gain[steps], self.covariance[steps])
+
 
 def is_definite(matrices: np.ndarray) -> bool:
     """Whether symmetric matrices are positive definite beyond doubt, in whatever units."""
     try:
-        return bool(np.isfinite(np.linalg.cholesky(matrices * (1 - _CLEARLY * np.eye(matrices.shape[-1]))).sum()))
+        return bool(np.isfinite(np.linalg.cholesky(matrices * (1 - CLEARLY * np.eye(matrices.shape[-1]))).sum()))
     except np.linalg.LinAlgError:
         return False
 
 
+def spread_out(stage: Stage, spread: np.ndarray) -> Stage:
+    """The stage in the mean of an action that has this covariance."""
+    if not spread.any():
+        return stage
+    size, first = stage.size, np.zeros(stage.cost.shape[-2:])
+    first[0, 0] = 1
+    cost = stage.cost + first * (stage.cost[..., size:, size:] * spread).sum(axis=(-2, -1), keepdims=True)
+    pushes, jolts = stage.move[..., size:], stage.shocks[..., size:]
+    scatter = stage.scatter + (jolts @ spread[..., None, :, :] @ jolts.mT).sum(axis=-3)
+    return replace(stage, cost=cost, scatter=scatter + stage.drawn * pushes @ spread @ pushes.mT)
+
+
 def closed(stage: Stage, feedback: Feedback) -> Stage:
     """The stage under a law of the actions, which has none left and no entropy."""
-    size, gain, spread = stage.size, feedback.gain, feedback.covariance
+    size, gain, stage = stage.size, feedback.gain, spread_out(stage, feedback.covariance)
 
     def steered(matrix: np.ndarray, by: np.ndarray = gain) -> np.ndarray:
         return matrix[..., :size] + matrix[..., size:] @ by
 
-    cost, scatter = steered(steered(stage.cost).mT), stage.scatter
-    if spread.any():
-        cost[..., 0, 0] += (stage.cost[..., size:, size:] * spread).sum(axis=(-2, -1))
-        pushes, jolts = stage.move[..., size:], stage.shocks[..., size:]
-        scatter = scatter + (jolts @ spread[..., None, :, :] @ jolts.mT).sum(axis=-3)
-        scatter = scatter + stage.drawn * pushes @ spread @ pushes.mT
-    shocks = steered(stage.shocks, gain[..., None, :, :])
-    return Stage(cost, steered(stage.move), shocks, scatter, stage.discount, instant=stage.instant)
+    cost, shocks = steered(steered(stage.cost).mT), steered(stage.shocks, gain[..., None, :, :])
+    return Stage(cost, steered(stage.move), shocks, stage.scatter, stage.discount, instant=stage.instant)
 
 
 def shock_cost(stage: Stage, value: np.ndarray) -> np.ndarray:

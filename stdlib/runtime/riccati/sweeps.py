@@ -1,71 +1,97 @@
-"""Many steps of a recursion. The loop holds only what cannot be done for all steps at once."""
+"""Many steps of a recursion, in machine code where that is the faster."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable
+import functools
+import importlib.util
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
-from .recursions import Feedback, Stage, gibbs_law, is_definite
+from .recursions import Feedback, Stage, closed, gibbs_law, hamiltonian, is_definite, spread_out
 
 LARGEST = 1e280  # of a value
+LANES = 8  # the compiled loop pads the states and the actions to multiples of this
+_WIDEST_COMPILED = 256  # states and actions; beyond, matrices outgrow the cache, and BLAS is better
 
 
 def optimise(stage: Stage, value: np.ndarray, count: int) -> tuple[np.ndarray, Feedback] | None:
-    """As `count` steps of `improve`, or None where that must decide: an action may be free, or gain without limit."""
-    size, priced = stage.size, stage.priced
-    if not is_definite(priced.cost[..., size:, size:]):
+    """As `count` steps of `improve`, or None where that must decide, as when an action is free or gains unboundedly."""
+    size, priced, actions = stage.size, stage.priced, stage.cost.shape[-1] - stage.size
+    if not (_is_compiled(stage) and is_definite(priced.cost[..., size:, size:])):
         return None
-    try:
-        value, steps = _recede(priced, value, count)
-    except np.linalg.LinAlgError:
-        return None
-    gains, curvatures, averaged = map(np.array, zip(*reversed(steps), strict=True))
-    spreads = curvatures if stage.drawn else averaged
-    if not (np.abs(value).max() < LARGEST and is_definite(curvatures) and (not stage.heat or is_definite(spreads))):
+    gains, spreads = np.empty((count, actions, size)), np.empty((count, actions, actions))
+    value = _recede(priced, value, range(count), gains, 1, spreads)
+    if stage.heat:
+        spreads = np.tril(spreads) + np.tril(spreads, -1).mT
+    if not (np.abs(value).max() < LARGEST and (not stage.heat or is_definite(spreads))):
         return None
     covariances, free_energies = gibbs_law(stage.heat, spreads)
-    value[0, 0] += free_energies @ stage.discount ** np.arange(count)
-    return value, Feedback(-gains, covariances)
+    value[0, 0] += free_energies @ stage.discount ** np.arange(count) if stage.heat else 0
+    return value, Feedback(gains, covariances)
 
 
-def evaluate(closed: Stage, value: np.ndarray, count: int) -> np.ndarray:
-    """The value `count` steps earlier, in a stage without actions."""
-    return _recede(closed, value, count)[0]
+def evaluate(stage: Stage, feedback: Feedback, value: np.ndarray, steps: range, hold: int = 1) -> np.ndarray:
+    """The value before some steps, from that after them. Step n follows `feedback[n // hold]`."""
+    if _is_compiled(stage):
+        if feedback.covariance[steps[0] // hold : steps[-1] // hold + 1].any():
+            stage = spread_out(stage, feedback.covariance[np.array(steps) // hold])
+        return _recede(stage, value, steps, np.ascontiguousarray(feedback.gain), hold)
+    for n, step in reversed(list(enumerate(steps))):
+        value = hamiltonian(closed(stage[n], feedback[step // hold]), value)[0]
+    return value
 
 
-def advance(closed: Stage, moments: np.ndarray, count: int) -> np.ndarray:
-    """The mean of (1, x)(1, x)' after the `count` steps of a stage. Its recursion is that of the value, transposed."""
-    scatter = np.broadcast_to(closed.scatter, (count, *moments.shape))
-    dual = Stage(scatter[::-1], closed.move.mT[::-1], closed.shocks.mT[::-1], np.zeros_like(moments))
-    return evaluate(dual, moments, count)
+def advance(stage: Stage, feedback: Feedback, moments: np.ndarray) -> np.ndarray:
+    """The mean of (1, x)(1, x)' after a step for each feedback. Its recursion is that of the value, transposed."""
+    count, loop = len(feedback.gain), closed(stage, feedback)
+    scatter = np.broadcast_to(loop.scatter, (count, *moments.shape))
+    dual = Stage(scatter[::-1], loop.move.mT[::-1], loop.shocks.mT[::-1], np.zeros_like(moments))
+    return evaluate(dual, Feedback(np.zeros((count, 0, stage.size)), np.zeros((count, 0, 0))), moments, range(count))
 
 
-def _recede(stage: Stage, value: np.ndarray, count: int) -> tuple[np.ndarray, list[tuple[np.ndarray, ...]]]:
-    """Also, from the last step back: minus the gain, and the action's curvature with and without the drift's part."""
+def _is_compiled(stage: Stage) -> bool:
+    return stage.cost.shape[-1] <= _WIDEST_COMPILED and _loop() is not None
 
-    def by_step(array: np.ndarray, rank: int) -> Iterable[np.ndarray]:
-        return array[::-1] if array.ndim > rank else itertools.repeat(array, count)
 
-    size, width, root = stage.size, stage.cost.shape[-1], stage.discount**0.5
-    found: list[tuple[np.ndarray, ...]] = []
-    move, scatter = (stage.move, stage.scatter) if root == 1 else (root * stage.move, stage.discount * stage.scatter)
-    steps = zip(
-        by_step(stage.cost, 2), by_step(move, 2), by_step(root * stage.shocks, 3), by_step(scatter, 2), strict=True
-    )
-    for cost, move, shocks, scatter in steps:
-        if len(shocks):
-            cost = cost + shocks.reshape(-1, width).T.dot((value @ shocks).reshape(-1, width))
-        whole = move.T.dot(value.dot(move))
-        whole += cost
-        whole[0, 0] += np.vdot(value, scatter)
-        value = whole
-        if width > size:
-            curvature, slopes = whole[size:, size:], whole[size:, :size]
-            gain = slopes / curvature if width == size + 1 else np.linalg.inv(curvature).dot(slopes)
-            value = whole[:size, :size] - slopes.T.dot(gain)
-            value += value.T.copy()  # or else rounding would grow with any unstable mode
-            value *= 0.5
-            found.append((gain, curvature, cost[size:, size:]))
-    return value, found
+@functools.cache
+def _loop() -> Callable[..., bool] | None:
+    """None without numba, which a standalone package for another back end need not have."""
+    if not importlib.util.find_spec("numba") or os.environ.get("NUMBA_DISABLE_JIT", "0") != "0":
+        return None
+    from ..storage.machine_code import native
+
+    return native(riccati_loop, ["float64"] * 7, 12, Path(__file__).parent)
+
+
+def riccati_loop() -> Callable[..., bool]:
+    from .loop import recede
+
+    return recede
+
+
+def _recede(
+    stage: Stage, value: np.ndarray, steps: range, gains: np.ndarray, hold: int, spreads: np.ndarray | None = None
+) -> np.ndarray:
+    """Follows the gains, or with `spreads` fills in both. Where a best gain is in doubt, the value is NaN."""
+    size, actions, loop = stage.size, gains.shape[1], _loop()
+    motions, scatter = stage.move[..., None, :, :], stage.scatter
+    if stage.shocks.size:
+        motions = np.concatenate([stage.shocks, motions], axis=-3)
+    if stage.discount != 1:
+        motions, scatter = stage.discount**0.5 * motions, stage.discount * scatter
+    given = [np.ascontiguousarray(each) for each in (stage.cost, motions, scatter)]
+    strides = [each[0].size * (each.ndim > rank) for each, rank in zip(given, (2, 3, 2), strict=True)]
+    count = motions.shape[-3]
+    # An odd number of cache lines in a row spreads a column over the whole cache.
+    width = LANES * (math.ceil(size / LANES) + math.ceil(actions / LANES) | 1)
+    work = np.zeros((6 + 2 * count) * width**2 + LANES)
+    work, value = work[-work.ctypes.data // work.itemsize % LANES :], value.copy()
+    arrays = (value, *given, gains, work if spreads is None else spreads, work)
+    sizes = (size, actions, count, width, steps.start, steps.stop, hold, spreads is not None, stage.drawn)
+    words = [*map(id, arrays), *sizes, *strides]
+    assert loop
+    return value if loop(np.array(words + [0] * len(words), np.uint64).tobytes(), 0) else value * np.nan
