@@ -13,7 +13,7 @@ from ctlc.compiler.arrays import Array, elementwise, inner, matmul, read, scalar
 from ctlc.compiler.checker import domains
 from ctlc.compiler.graph import ONE, ZERO, Buffer, Level, Node, integer
 from ctlc.compiler.indexing import rewrite
-from ctlc.compiler.operations import add, apply, mul, sub, where
+from ctlc.compiler.operations import add, apply, mul, neg, sub, where
 from ctlc.compiler.problem import STEP, Draw
 from ctlc.compiler.program import LIVE, Function, Kernel, put
 from ctlc.stdlib.finite.bumps import Basis, basis_at
@@ -80,8 +80,8 @@ class Particles:
     def constant_kernel(self) -> Kernel:
         kernel, count = Kernel("constant", "Feedback with a gain that is the same at all states."), self.sensor.size
         with self._each_replica(kernel):
-            feedback = matmul(_own("gain", self.size, count), _own("innovations", count, level=Level.PATH))
-            self._move(kernel, elementwise(sub, _own("shift", self.size), feedback))
+            errors = elementwise(add, _own("innovations", count, level=Level.PATH), _own("offset", count))
+            self._move(kernel, matmul(_own("gain", self.size, count), errors).map(neg))
             innovations = self._measure(kernel, graph.load(LIVE))
             kernel.do(put(kernel.output("new innovations", ("replicas", count)), innovations, _REPLICA))
         return kernel

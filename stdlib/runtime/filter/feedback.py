@@ -71,22 +71,26 @@ class ConstantFeedback(Feedback):
 
     def _start(self) -> Cloud:
         zeros, d, m = self._mover.zeros, self._world.size, self._world.increments.shape[1]
-        return self._mover.start({"shift": zeros(d), "gain": zeros(d, m), "innovations": zeros(m, 1)})
+        return self._mover.start({"offset": zeros(m), "gain": zeros(d, m), "innovations": zeros(m, 1)})
 
     def _substep(self, cloud: Cloud, left: float) -> tuple[Cloud, float]:
         world, d, share = self._world, self._world.size, left
         cross, own = cloud.spread[:, :d, d:], cloud.spread[:, d:, d:]
-        variances, axes = np.linalg.eigh(own) if own.shape[-1] > 1 else (own[:, 0], np.ones((1, 1)))
+        variances, axes = np.linalg.eigh(own) if own.shape[-1] > 1 else (own[:, 0], None)
         if not world.run.facts["linear"]:
             share = min(left, _MOST_INFORMATION / max(variances.max(), 1e-300))
             explained = np.square(whitening(cloud.mean[:, :d], cloud.spread[:, :d, :d])[0] @ cross).sum()
             self._information += share * variances.sum()
             self._unexplained += share * (variances.sum() - explained)
         weight = share * self._count / (self._count - 1)
-        cross, spread = weight * cross @ axes, 1 + weight * np.maximum(variances, 0)[:, None]
-        gain = cross / (spread + np.sqrt(spread)) @ axes.mT
-        shift = (gain - cross / spread @ axes.mT) @ cloud.mean[:, d:, None]
-        inputs = {"shift": world.upload(shift[..., 0]), "gain": world.upload(gain)}
+        root = np.sqrt(1 + weight * np.maximum(variances, 0)[:, None])
+
+        def with_eigenvalues(values: np.ndarray) -> np.ndarray:
+            return values if axes is None else axes * values @ axes.mT
+
+        gain = cross @ with_eigenvalues(weight / (root * (root + 1)))
+        offset = with_eigenvalues(1 / root) @ cloud.mean[:, d:, None]  # with which the mean moves by Kalman's gain
+        inputs = {"offset": world.upload(offset[..., 0]), "gain": world.upload(gain)}
         return self._mover.move(cloud, inputs | {"innovations": cloud.outputs["new innovations"]}, share == left), share
 
 

@@ -19,7 +19,6 @@ from ..result import Estimate, Result
 from ..run import Run
 from . import stationary, sweeps
 from .matrices import Matrices
-from .meanwhile import meanwhile
 from .policy import Endless, Policy, Quadratic, square_root
 from .recursions import Feedback, Stage, Unbounded, improve
 
@@ -36,28 +35,16 @@ def solve(run: Run) -> Result:
 
 def _finite(matrices: Matrices, result: Result) -> Result:
     require_room(4 * matrices.run.steps * path_width(matrices.run.facts) ** 2)  # a gain for each step
-    run = matrices.run
-    blocks, feedback = matrices.blocks(range(run.steps)), _idle(matrices, run.steps)
-    best = plain = idle = finer = matrices.terminal
-    fine = matrices.retimed(halved(run))
-
-    def refine(coarse: range) -> None:
-        """Takes the value `finer` back over some steps, whose feedbacks each serve two of half the length."""
-        nonlocal finer
-        for steps in reversed(fine.blocks(range(2 * coarse.start, 2 * coarse.stop))):
-            finer = sweeps.evaluate(fine.stages(steps), feedback, finer, steps, hold=2)
-
-    with meanwhile(len(blocks) > 1) as later:
-        for steps in reversed(blocks):
-            stage, rows = matrices.stages(steps), slice(steps.start, steps.stop)
-            best, found = sweeps.optimise(stage, best, len(steps)) or _step_by_step(run, stage, best, steps)
-            feedback.gain[rows], feedback.covariance[rows] = found.gain, found.covariance
-            if run.facts["halves"]:
-                later(refine, steps)
-            plain = sweeps.evaluate(stage, feedback, plain, steps) if stage.heat else best
-            idle = sweeps.evaluate(stage, _idle(matrices, 1), idle, steps, hold=run.steps)
-            run.watch.check()
-        policy = Policy.of(matrices, feedback)
+    run, blocks, feedback = matrices.run, matrices.blocks(), _idle(matrices, matrices.run.steps)
+    best = plain = idle = matrices.terminal
+    for steps in reversed(blocks):
+        stage, rows = matrices.stages(steps), slice(steps.start, steps.stop)
+        best, found = sweeps.optimise(stage, best, len(steps)) or _step_by_step(run, stage, best, steps)
+        feedback.gain[rows], feedback.covariance[rows] = found.gain, found.covariance
+        plain = sweeps.evaluate(stage, feedback, plain, steps) if stage.heat else best
+        idle = sweeps.coast(stage, idle, len(steps))
+        run.watch.check()
+    policy = Policy.of(matrices, feedback)
     rollouts = policy.rollouts(run)
 
     def final_moments() -> np.ndarray:
@@ -66,9 +53,18 @@ def _finite(matrices: Matrices, result: Result) -> Result:
             moments = sweeps.advance(matrices.stages(steps), feedback[steps.start : steps.stop], moments)
         return moments
 
+    def step_bias() -> Estimate | None:
+        """The exact change in value when each feedback serves two steps of half the length."""
+        fine = matrices.retimed(halved(run))
+        form = fine.terminal
+        for steps in reversed(fine.blocks()):
+            form = sweeps.evaluate(fine.stages(steps), feedback, form, steps, hold=2)
+            run.watch.check()
+        return _at_start(matrices, form - plain) if np.isfinite(form).all() else None
+
     reports, paths = _reports(matrices, final_moments if matrices.starts is None else None, lambda: rollouts)
     value = _at_start(matrices, plain)
-    bias = _at_start(matrices, finer - plain) if run.facts["halves"] and np.isfinite(finer).all() else None
+    bias = step_bias() if run.facts["halves"] else None
     return replace(
         result,
         paths=paths,

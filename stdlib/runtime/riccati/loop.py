@@ -1,11 +1,12 @@
 """The loop over steps, which numba compiles once for all problems. `recursions` has the same steps in plain terms.
 
-Every matrix lies in `work` with rows `width` apart, and is named by the place of its first entry. States and actions
+Each matrix lies in the aligned `work` with rows `width` apart, and is named by the place of its first entry. States and actions
 are each padded to whole vectors, and the padding is never summed over. Symmetric products fill only lower triangles.
 """
 
 # mypy: allow-untyped-defs, allow-untyped-calls, allow-untyped-decorators
 
+import itertools
 import math
 
 import numba
@@ -17,7 +18,8 @@ from ..storage.machine_code import processor
 from .recursions import CLEARLY
 from .sweeps import LANES
 
-_ROWS = LANES if "+avx512f" in processor()[1].split(",") else LANES // 2  # of a tile, whose sums stay in registers
+# The rows and the vectors of a tile, whose sums stay in registers.
+_ROWS, _WIDE = (8, 3) if "+avx512f" in processor()[1].split(",") else (4, 1)
 _ZERO = -1  # in place of a matrix
 _NUMBERS, _WHOLE = numba.types.CPointer(numba.float64), numba.int64
 
@@ -29,44 +31,55 @@ def _compiled(arrays, integers, result=numba.none):
     return numba.njit(signature, _nrt=False, error_model="numpy", fastmath={"reassoc"}, **wrappers)
 
 
-@intrinsic
-def _tile(_, work, width, out, start, a, b, depth):
+def _tile(vectors):
+    """`_product` for `_ROWS` rows and this many vectors of columns."""
+
     def emit(context, builder, signature, arguments):
         work, width, out, start, a, b, depth = arguments
         vector, lanes = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 
-        def row(matrix, number):
-            return builder.gep(work, [builder.add(matrix, builder.mul(number, width))])
+        def entry(matrix, row, column):
+            return builder.gep(builder.gep(work, [builder.add(matrix, builder.mul(row, width))]), [width.type(column)])
 
-        def whole(matrix, number):
-            return builder.bitcast(row(matrix, number), vector.as_pointer())
+        def whole(matrix, row, j):
+            return builder.bitcast(entry(matrix, row, j * LANES), vector.as_pointer())
 
-        sums = [cgutils.alloca_once_value(builder, vector([0] * LANES)) for _ in range(_ROWS)]
+        def add(total, term):
+            builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+
+        places = list(itertools.product(range(_ROWS), range(vectors)))
+        sums = {place: cgutils.alloca_once_value(builder, vector([0] * LANES)) for place in places}
         with cgutils.for_range(builder, depth) as loop:
-            right = builder.load(whole(b, loop.index), align=8)
-            for n, total in enumerate(sums):
-                left = builder.load(builder.gep(row(a, loop.index), [width.type(n)]))
+            for (i, j), total in sums.items():
+                left, right = builder.load(entry(a, loop.index, i)), builder.load(whole(b, loop.index, j))
                 left = builder.shuffle_vector(builder.insert_element(right, left, width.type(0)), right, lanes(None))
-                product = builder.fmul(left, right, flags=["contract"])
-                builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
-        with builder.if_then(builder.icmp_signed(">=", start, start.type(0))):
-            for n, total in enumerate(sums):
-                builder.store(
-                    builder.fadd(builder.load(total), builder.load(whole(start, width.type(n)), align=8)), total
-                )
-        for n, total in enumerate(sums):
-            builder.store(builder.load(total), whole(out, width.type(n)), align=8)
+                add(total, builder.fmul(left, right, flags=["contract"]))
+        with builder.if_then(builder.icmp_signed("!=", start, start.type(_ZERO))):
+            for (i, j), total in sums.items():
+                add(total, builder.load(whole(start, width.type(i), j)))
+        for (i, j), total in sums.items():
+            builder.store(builder.load(total), whole(out, width.type(i), j))
 
-    return numba.none(work, *[_WHOLE] * 6), emit
+    return intrinsic(lambda _, work, width, out, start, a, b, depth: (numba.none(work, *[_WHOLE] * 6), emit))
+
+
+_wide_tile, _narrow_tile = _tile(_WIDE), _tile(1)
 
 
 @_compiled(1, 8)
 def _product(work, width, out, start, a, b, depth, rows, columns):
     """out = start + a' b. With no columns, its lower triangle."""
-    for left in range(0, columns or rows, LANES):
-        for top in range(0 if columns else left, rows, _ROWS):
+    for top in range(0, rows, _ROWS):
+        left, end = 0, columns or top + 1
+        while left < end:
             corner = top * width + left
-            _tile(work, width, out + corner, start if start == _ZERO else start + corner, a + top, b + left, depth)
+            added = start if start == _ZERO else start + corner
+            if left + (_WIDE - 1) * LANES < end:
+                _wide_tile(work, width, out + corner, added, a + top, b + left, depth)
+                left += _WIDE * LANES
+            else:
+                _narrow_tile(work, width, out + corner, added, a + top, b + left, depth)
+                left += LANES
 
 
 @_compiled(2, 6)
@@ -78,8 +91,8 @@ def _copy(target, source, at, target_width, start, source_width, rows, columns):
 
 @_compiled(1, 3)
 def _mirror(work, width, matrix, size):
-    for j in range(size):
-        for i in range(j):
+    for i in range(size):
+        for j in range(i + 1, size):
             work[matrix + i * width + j] = work[matrix + j * width + i]
 
 

@@ -101,13 +101,14 @@ class Matrices:
         form[0, 0] = (slope @ np.linalg.solve(precision, slope) - np.linalg.slogdet(precision / (2 * np.pi))[1]) / 2
         return form
 
-    def blocks(self, steps: range) -> list[range]:
-        """Some steps, in runs whose matrices fit in the processor's cache."""
-        facts, numbers = self.run.facts, (1 + self.states + self.actions) ** 2
+    def blocks(self) -> list[range]:
+        """All steps of a finite horizon, in runs whose matrices fit in the processor's cache if they differ."""
+        facts, steps, numbers = self.run.facts, self.run.steps, (1 + self.states + self.actions) ** 2
         if facts["multiplicative"] or facts["noisy cost"]:
             numbers *= 1 + 2 * len(self._draws.centre)
-        length = 1 if facts["varies"] and not facts["plain noise"] else max(1, _NUMBERS_AT_ONCE // numbers)
-        return [steps[first : first + length] for first in range(0, len(steps), length)]
+        most = _NUMBERS_AT_ONCE * (facts["plain noise"] if facts["varies"] else 16)
+        length = max(1, most // numbers)
+        return [range(first, min(first + length, steps)) for first in range(0, steps, length)]
 
     def stage(self, step: int) -> Stage:
         return self.stages(range(step, step + 1))[0]
@@ -147,7 +148,7 @@ class Matrices:
             move[:, 1:, 1:], loadings = slopes(self._draws.centre)[..., 0], noise[..., 0].swapaxes(0, 1)
             scatter[:, 1:, 1:], shocks = loadings.mT @ loadings, np.zeros((len(steps), 0, *move.shape[1:]))
         if facts["noisy cost"]:
-            cost = self._draws.moments(functools.partial(self._forms, "running", steps))[0]
+            cost = self._draws.moments(functools.partial(self._forms, "running", steps), curved=True)[0]
         else:
             cost = self._forms("running", steps, self._draws.centre)[..., 0]
         for what, place, arrays in (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ import numpy as np
 
 OfDraws = Callable[[np.ndarray], np.ndarray]  # from draws (entries, n) to values (..., n)
 
-_PLAIN_RULES = {"normal": (-1.0, 1.0), "uniform": (0.5 - 12**-0.5, 0.5 + 12**-0.5)}
+_DEVIATIONS = {"normal": 1.0, "uniform": 12**-0.5}
 # Lobatto's rule has nodes at the ends of a panel, so no jump can hide beside one.
 _NODES = np.array([-1, -((3 / 7) ** 0.5), 0, (3 / 7) ** 0.5, 1]) / 2 + 0.5
 _WEIGHTS = np.array([9, 49, 64, 49, 9]) / 180
@@ -23,7 +24,7 @@ class Entangled(ArithmeticError):
 
 @dataclass(frozen=True)
 class Draws:
-    """`plain` says that the functions asked about are affine, or quadratic where only their mean matters."""
+    """`plain` says that the functions asked about are affine, or if `curved` quadratic, with only a mean wanted."""
 
     laws: Sequence[tuple[str, int]]  # each law with its number of entries
     plain: bool
@@ -32,7 +33,7 @@ class Draws:
     def _entries(self) -> list[str]:
         return [law for law, count in self.laws for _ in range(count)]
 
-    @property
+    @functools.cached_property
     def centre(self) -> np.ndarray:
         return np.array([0.5 * (law == "uniform") for law in self._entries]).reshape(-1, 1)
 
@@ -40,17 +41,17 @@ class Draws:
         rows = [rng.standard_normal(count) if law == "normal" else rng.random(count) for law in self._entries]
         return np.reshape(rows, (-1, count))
 
-    def moments(self, function: OfDraws) -> tuple[np.ndarray, np.ndarray]:
+    def moments(self, function: OfDraws, curved: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """The mean, and factors (k, ...) whose outer products add up to the covariance."""
         middle = function(self.centre)[..., 0]
-        if not (count := len(self.centre)):
+        if not len(self.centre):
             return middle, np.zeros((0, *middle.shape))
         if self.plain:
-            points = np.tile(self.centre, 2 * count)
-            for entry, law in enumerate(self._entries):
-                points[entry, 2 * entry : 2 * entry + 2] = _PLAIN_RULES[law]
-            found = np.moveaxis(function(points), -1, 0)
-            low, high = found[::2] - middle, found[1::2] - middle
+            moves = np.diag([_DEVIATIONS[law] for law in self._entries])
+            high = np.moveaxis(function(self.centre + moves), -1, 0) - middle
+            if not curved:
+                return middle, high
+            low = np.moveaxis(function(self.centre - moves), -1, 0) - middle
             return middle + (low + high).sum(axis=0) / 2, (high - low) / 2
 
         def along(entry: int, nodes: np.ndarray) -> np.ndarray:

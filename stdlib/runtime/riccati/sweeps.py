@@ -7,6 +7,7 @@ import importlib.util
 import math
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from .recursions import Feedback, Stage, closed, gibbs_law, hamiltonian, is_defi
 LARGEST = 1e280  # of a value
 LANES = 8  # the compiled loop pads the states and the actions to multiples of this
 _WIDEST_COMPILED = 256  # states and actions; beyond, matrices outgrow the cache, and BLAS is better
+_FEWEST_MERGED, _LEAST_MERGED_WORK = 12, 1e7  # steps, and their products
 
 
 def optimise(stage: Stage, value: np.ndarray, count: int) -> tuple[np.ndarray, Feedback] | None:
@@ -45,12 +47,31 @@ def evaluate(stage: Stage, feedback: Feedback, value: np.ndarray, steps: range, 
     return value
 
 
+def coast(stage: Stage, value: np.ndarray, count: int) -> np.ndarray:
+    """The value `count` steps earlier, if every action is zero. Steps that are alike are merged in pairs."""
+    size = stage.size
+    stage = replace(
+        stage, cost=stage.cost[..., :size, :size], move=stage.move[..., :size], shocks=stage.shocks[..., :size]
+    )
+    while stage.cost.ndim == 2 and not stage.shocks.size and count > max(_FEWEST_MERGED, _LEAST_MERGED_WORK / size**3):
+        move, scatter = stage.move @ stage.move, stage.scatter + stage.move @ stage.scatter @ stage.move.T
+        if not np.abs(move).max() + np.abs(scatter).max() < LARGEST**0.25:  # though the cost may never see it
+            break
+        value, count = hamiltonian(stage, value)[0] if count % 2 else value, count // 2
+        stage = Stage(hamiltonian(stage, stage.cost)[0], move, stage.shocks, scatter, stage.discount**2)
+    return _without_actions(stage, value, count)
+
+
 def advance(stage: Stage, feedback: Feedback, moments: np.ndarray) -> np.ndarray:
     """The mean of (1, x)(1, x)' after a step for each feedback. Its recursion is that of the value, transposed."""
     count, loop = len(feedback.gain), closed(stage, feedback)
     scatter = np.broadcast_to(loop.scatter, (count, *moments.shape))
     dual = Stage(scatter[::-1], loop.move.mT[::-1], loop.shocks.mT[::-1], np.zeros_like(moments))
-    return evaluate(dual, Feedback(np.zeros((count, 0, stage.size)), np.zeros((count, 0, 0))), moments, range(count))
+    return _without_actions(dual, moments, count)
+
+
+def _without_actions(stage: Stage, value: np.ndarray, count: int) -> np.ndarray:
+    return evaluate(stage, Feedback(np.zeros((1, 0, stage.size)), np.zeros((1, 0, 0))), value, range(count), count)
 
 
 def _is_compiled(stage: Stage) -> bool:
