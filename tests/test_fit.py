@@ -122,6 +122,14 @@ def test_bad_arrays(logs):
             solver_of(TRAP).solve("fit", **options)
 
 
+def test_a_missing_value_is_named_even_if_no_regressor_reads_it():
+    source = "param a = 0\nunknown a ~ normal(0, 1)\nstate x = 1\nstate clock = 0\nnoise W\nhorizon 1 steps 4\n"
+    states = np.ones((3, 5, 2))
+    states[1, 4, 1] = np.inf
+    with pytest.raises(ctlc.SpecError, match=r"states\[1, 4, 1\] is inf: clock has no value"):
+        ctlc.compile(source=source + "dx = a * x dt + dW\ndclock = 1 dt").solve("fit", states=states)
+
+
 def lines_of(states, actions):
     rows = [[f"run {n}", k / 10, *states[n, k], *(actions[n, k] if k < 10 else ["", ""])] for n, k in np.ndindex(6, 11)]
     return ["episode,time,x,a[0],a1", *(",".join(map(str, row)) for row in rows)]

@@ -1,7 +1,8 @@
 """The loop over steps, which numba compiles once for all problems. `recursions` has the same steps in plain terms.
 
-Each matrix lies in the aligned `work` with rows `width` apart, and is named by the place of its first entry. States and actions
-are each padded to whole vectors, and the padding is never summed over. Symmetric products fill only lower triangles.
+Each matrix lies in `work`, which starts on a cache line, with rows `width` apart, and is named by the place of its
+first entry. States and actions are each padded to whole vectors, and the padding is never summed over. Symmetric
+products fill only their lower triangles.
 """
 
 # mypy: allow-untyped-defs, allow-untyped-calls, allow-untyped-decorators
@@ -133,6 +134,7 @@ def recede(
     size, actions, count, width, first, stop, hold, chooses, drawn, cost_stride, motion_stride, scatter_stride,
 ):  # fmt: skip
     """The arguments of `sweeps._recede`. A step has `count` motions: its shocks, and then its move."""
+    # The `value` and the `whole` Hamiltonian swap places at each step, and `half` holds the first of two products.
     both, padded, area = size + actions, -(-size // LANES) * LANES, width * width
     below = padded * width  # from a matrix to its rows for the actions
     value, whole, cost, closed_cost, half, gain, motion = 0, area, 2 * area, 3 * area, 4 * area, 5 * area, 6 * area
