@@ -16,7 +16,7 @@ from .recursions import Feedback, Stage, closed, gibbs_law, hamiltonian, is_defi
 
 LARGEST = 1e280  # of a value
 LANES = 8  # the compiled loop pads the states and the actions to multiples of this
-_WIDEST_COMPILED = 256  # states and actions; beyond, matrices outgrow the cache, and BLAS is better
+_WIDEST_COMPILED = 512  # states and actions; beyond, BLAS on many cores is the better
 _FEWEST_MERGED, _LEAST_MERGED_WORK = 12, 1e7  # steps, and their products
 
 
