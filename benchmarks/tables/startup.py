@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
 from timing import python, seconds
 from workloads import Workload
 
@@ -13,10 +14,12 @@ from . import Row, Settings
 
 def _commands(workload: Workload, settings: Settings, folder: str) -> dict[str, list[object]]:
     compiling = ["--backend", settings.backend, *(f"--const={name}={n}" for name, n in workload.consts.items())]
-    options = [f"--option={name}={json.dumps(value)}" for name, value in workload.options.items()]
+    # Of logged episodes, a command line holds only a few.
+    given = {name: each[:4].tolist() if np.ndim(each) else each for name, each in workload.options.items()}
+    options = [f"--option={name}={json.dumps(value)}" for name, value in given.items()]
     options += ["--device", settings.device] if settings.device else []
     solver = f"ctlc.compile({str(workload.file)!r}, backend={settings.backend!r}, consts={workload.consts!r})"
-    call = f"solve({workload.algorithm!r}, device={settings.device!r}, **{workload.options!r})"
+    call = f"solve({workload.algorithm!r}, device={settings.device!r}, **{given!r})"
     python("-m", "ctlc", "compile", workload.file, *compiling, "-o", "made", folder=folder)
     return {
         "Command": ["-m", "ctlc", "run", workload.file, *compiling, "--solve", workload.algorithm, *options],
