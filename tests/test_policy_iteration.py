@@ -7,6 +7,7 @@ import pytest
 from scipy import linalg
 
 import ctlc
+from ctlc.stdlib.runtime.run import Run
 
 
 def compiled(source, backend="numba"):
@@ -25,6 +26,33 @@ def test_an_unstable_regulator_with_average_cost(backend):
     assert result.converged
     np.testing.assert_allclose(result.policy(0, np.eye(2)), gain.T, rtol=0.03)
     assert result.value.mean == pytest.approx(0.01 * np.trace(exact), rel=3e-3)
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_short_episodes_inherit_the_rest_and_a_quadratic_takes_one_newton_step(precision, monkeypatch):
+    source = """
+    state x[2] = 1; control u[2]; noise N[2] ~ normal(0, 0.3); horizon inf; discount factor 0.9
+    next x = [x[0] + x[1], x[1]] + u + N; cost running = x @ x + 9 * (u @ u + u[0] * u[1]); basis polynomial(x, 2)
+    """
+    launches, launch = [], Run.launch
+    monkeypatch.setattr(Run, "launch", lambda run, *given: launches.append(given[:2]) or launch(run, *given))
+    result = compiled(source).solve("policy_iteration", paths=10000, length=1, iterations=25, precision=precision)
+    a, b, r = 0.9**0.5 * np.array([[1, 1], [0, 1]]), 0.9**0.5 * np.eye(2), np.array([[9, 4.5], [4.5, 9]])
+    exact = linalg.solve_discrete_are(a, b, np.eye(2), r)
+    np.testing.assert_allclose(result.theta.mean[2:], [exact[0, 0], 2 * exact[0, 1], exact[1, 1]], rtol=0.03)
+    assert ("episodes", precision) in launches
+    assert launches.count(("lookahead", "float64")) <= 3 * 25  # the start, the Hessian, and the step
+
+
+def test_the_gradient_of_episodes_sees_a_dead_zone():
+    source = "state x = 0; control u; noise N ~ normal(0, 1); horizon inf; discount factor 0.9; next x = x + u + N"
+    result = compiled(source + "; cost running = x^2 + 4 * abs(u)").solve("policy_iteration")
+    x = np.linspace(-8, 8, 321)
+    moves, h = np.exp(-((x[:, None] - x) ** 2) / 2), np.zeros_like(x)
+    for _ in range(150):  # value iteration on a grid
+        h = x**2 + (4 * np.abs(x[:, None] - x) + 0.9 * moves @ h / moves.sum(axis=1)).min(axis=1)
+    assert result.value.mean == pytest.approx(h[160], rel=0.01)
+    assert (result.h([2.0]) - result.h([0.0])) == pytest.approx(h[200] - h[160], rel=0.05)
 
 
 def test_growth_with_a_bound_that_moves_and_no_basis(tmp_path):

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, read, scalar
 from ctlc.compiler.derivatives import Gradient
 from ctlc.compiler.graph import Buffer, Level, Node, integer
+from ctlc.compiler.indexing import rewrite
 from ctlc.compiler.operations import add, apply, clip, is_finite, mul, sub, total, where
 from ctlc.compiler.problem import Control, Problem
 from ctlc.compiler.program import Function, Kernel, Plan, put
 from ctlc.compiler.tangents import Tangent, unit_vector
 from ctlc.compiler.target import Target
-from ctlc.stdlib.endless.blocks import increased, mirrored, zeroed
-from ctlc.stdlib.endless.features import Features
+from ctlc.stdlib.endless.blocks import increased, kept, mirrored, zeroed
+from ctlc.stdlib.endless.features import Features, weighted_sum
 from ctlc.stdlib.endless.stationary import Chain
-from ctlc.stdlib.endless.traces import episode_kernel
+from ctlc.stdlib.endless.traces import run_episodes
 from ctlc.stdlib.endless.value_plan import value_objection, value_plan
 from ctlc.stdlib.finite.policies import split, state_vector
 from ctlc.stdlib.runtime.value.control import OPTIONS, solve
@@ -40,14 +43,11 @@ def plan(problem: Problem, target: Target) -> Plan:
     free = [control for control in problem.controls if control.policy is None]
     buffers, size = [control.buffer for control in free], sum(read(control.buffer).size for control in free)
     features = Features(problem, Buffer("all states", (state_vector(problem).size,), Level.PATH))
-    standard, shapes = _policy_features(features, size if size <= _MOST_RAMPED else 0)
-    raw = arrays.elementwise(
-        add,
-        arrays.matmul(_shared("policy slope", size, standard.size), standard),
-        arrays.build((size,), lambda n: _weighted(shapes, size, n)),
-    )
+    standard, smooth, ramps = _policy_features(features, size if size <= _MOST_RAMPED else 0)
+    shapes = [scalar(node) for node in (*smooth, *(node for each in ramps for node in each.nodes()))]
+    raw, piecewise = (_raw_policy(size, standard, smooth, ramps, form) for form in (_Ramps.summed, _Ramps.by_pieces))
     chain = Chain(problem, lambda _: split(raw, buffers))
-    found = value_plan(chain, features, [_episode_kernel(chain, raw, buffers)], on_gradients=True)
+    found = value_plan(chain, features, [_episode_kernel(problem, features, piecewise, buffers)], on_gradients=True)
     trial = Buffer("raw actions", (size,), Level.PATH)
     tried = Chain(problem, lambda _: split(read(trial), buffers))
     inside = tried.closed(arrays.flatten(map(_interior, free)))
@@ -71,19 +71,31 @@ def plan(problem: Problem, target: Target) -> Plan:
     return Plan([*found.kernels, _lookahead_kernel(tried, features, trial)], found.functions + functions, facts)
 
 
-def _episode_kernel(chain: Chain, raw: Array, controls: list[Buffer]) -> Kernel:
+def _episode_kernel(problem: Problem, features: Features, raw: Array, controls: list[Buffer]) -> Kernel:
     """With fewer actions than states, the policy's slopes are cheaper backwards, and its tangent plane is used."""
-    if raw.size >= chain.size or not arrays.is_short(raw.size):
-        return episode_kernel(chain)
-    x, slopes = chain.x, Buffer("policy slopes", (raw.size, chain.size), Level.PATH)
+    kernel = Kernel("episodes", "Sums the gradient of the discounted cost by the start.")
+    raw = kept(kernel, raw, [], Level.SHARED)
+    x, size = features.x, read(features.x).size
+    near = _clipped(read(x), "visited")
+    bowl = arrays.matmul(_shared("outer curvature", size, size), arrays.elementwise(sub, read(x), near))
+    ending = arrays.elementwise(add, arrays.substitute(features.gradient(), {x: near}), bowl)  # as in `Critic`
+    if raw.size >= size or not arrays.is_short(raw.size):
+        run_episodes(kernel, Chain(problem, lambda _: split(raw, controls)), ending)
+        return kernel
+    slopes = Buffer("policy slopes", (raw.size, size), Level.PATH)
     here, now = Buffer("states now", x.shape, Level.PATH), Buffer("actions now", raw.shape, Level.PATH)
-    plane = arrays.elementwise(
-        add, read(now), arrays.matmul(read(slopes), arrays.elementwise(sub, read(x), read(here)))
-    )
-    first = put(here, read(x)) + put(now, raw)
+    away = arrays.elementwise(sub, read(x), read(here))
+    plane = arrays.elementwise(add, read(now), arrays.matmul(read(slopes), away))
+    first = put(now, raw)
     for n in range(raw.size):
         first += put(slopes, Gradient(raw.at(n), [x]).array(x), graph.whole(n))
-    return episode_kernel(Chain(chain.problem, lambda _: split(plane, controls)), first)
+    run_episodes(kernel, Chain(problem, lambda _: split(plane, controls)), ending, first)
+
+    def touching(_: Node, node: Node) -> Node | None:
+        """Once derivatives have been taken, the plane is needed only where it touches."""
+        return graph.ZERO if node.op == "sub" and node.args[1].op == "load" and node.args[1].data == here else None
+
+    return kernel.rewritten(rewrite(kernel.roots(), touching))
 
 
 def _shared(name: str, *shape: int) -> Array:
@@ -94,7 +106,35 @@ def _clipped(x: Array, name: str) -> Array:
     return arrays.elementwise(clip, x, _shared(f"{name} low", x.size), _shared(f"{name} high", x.size))
 
 
-def _policy_features(features: Features, ramped: int) -> tuple[Array, list[Array]]:
+@dataclass(frozen=True)
+class _Ramps:
+    """Ramps along an action's own direction make dead zones and switches, which smooth features cannot."""
+
+    index: Node
+    knots: list[Node]
+
+    def nodes(self) -> list[Node]:
+        return [clip(self.index, low, high) for low, high in itertools.pairwise(self.knots)]
+
+    def summed(self, weights: list[Node]) -> Node:
+        return total(map(mul, weights, self.nodes()))
+
+    def by_pieces(self, weights: list[Node]) -> Node:
+        """The same sum, as the line that holds between two knots. In this form its derivative is nearly free."""
+        slopes, heights = [graph.ZERO, *weights, graph.ZERO], [total(map(mul, weights, self.knots))]
+        for knot, (before, after) in zip(self.knots, itertools.pairwise(slopes), strict=True):
+            heights.append(add(heights[-1], mul(sub(before, after), knot)))
+
+        def chosen(values: list[Node], first: int = 0) -> Node:
+            if not (half := len(values) // 2):
+                return values[0]
+            beyond = apply("le", self.knots[first + half - 1], self.index)
+            return where(beyond, chosen(values[half:], first + half), chosen(values[:half], first))
+
+        return add(chosen(heights), mul(chosen(slopes), self.index))
+
+
+def _policy_features(features: Features, ramped: int) -> tuple[Array, list[Node], list[_Ramps]]:
     """The standardised states, and scalar functions of the states held within the box of those that were visited.
 
     Outside that box the policy is affine, so that no polynomial throws a stray chain further out.
@@ -114,19 +154,25 @@ def _policy_features(features: Features, ramped: int) -> tuple[Array, list[Array
     entries = arrays.stack([scalar(1), *(scalar(vector.at(k)) for vector in vectors for k in range(vector.size))])
     entries = arrays.substitute(entries, own | {features.x: near})
     nodes = [graph.ONE, *(held.at(n) for n in range(x.size)), *(entries.at(k) for k in range(entries.size))]
-    # Ramps along each action's own direction make dead zones and switches, which smooth features cannot.
+    ramps = []
     for n in range(ramped):
-        index, knots = (
-            arrays.inner(_shared(f"policy index {n}", x.size), held),
-            _shared(f"policy knots {n}", _RAMPS + 1),
-        )
-        nodes += [clip(index, knots.at(k), knots.at(k + 1)) for k in range(_RAMPS)]
-    return standard, [scalar(node) for node in dict.fromkeys(nodes) if node.op != "const" or node is graph.ONE]
+        index, knots = _shared(f"policy index {n}", x.size), _shared(f"policy knots {n}", _RAMPS + 1)
+        ramps.append(_Ramps(arrays.inner(index, held), [knots.at(k) for k in range(_RAMPS + 1)]))
+    return standard, [node for node in dict.fromkeys(nodes) if node.op != "const" or node is graph.ONE], ramps
 
 
-def _weighted(shapes: list[Array], size: int, action: Node) -> Node:
-    weights = _shared("policy weights", size, len(shapes))
-    return total(mul(weights.at(action, k), shape.node) for k, shape in enumerate(shapes))
+def _raw_policy(
+    size: int, standard: Array, smooth: list[Node], ramps: list[_Ramps], form: Callable[[_Ramps, list[Node]], Node]
+) -> Array:
+    count = len(smooth) + _RAMPS * len(ramps)
+
+    def weighted(action: Node) -> Node:
+        weights = (_shared("policy weights", size, count).at(action, k) for k in range(count))
+        curved = weighted_sum((node, next(weights)) for node in smooth)
+        return total([curved, *(form(each, list(itertools.islice(weights, _RAMPS))) for each in ramps)])
+
+    affine = arrays.matmul(_shared("policy slope", size, standard.size), standard)
+    return arrays.elementwise(add, affine, arrays.build((size,), weighted))
 
 
 def _interior(control: Control) -> Array:

@@ -29,16 +29,16 @@ def every(kernel: Kernel, period: str, step: Node) -> contextlib.AbstractContext
     return kernel.loop(graph.integer(f"{period} once"), apply("floordiv", sub(steps, apply("mod", step, steps)), steps))
 
 
-def kept(kernel: Kernel, array: Array, changing: Iterable[Buffer]) -> Array:
-    """Computes here all of `array` that does not depend on `changing`, and returns it as reading that from locals."""
+def kept(kernel: Kernel, array: Array, changing: Iterable[Buffer], level: Level = Level.PATH) -> Array:
+    """Computes here all of `array` at a level that does not depend on `changing`, and returns it as reading locals."""
     moving = graph.dependents(array.nodes, changing)
 
     def is_still(node: Node) -> bool:
-        return node not in moving and node.kind == "real" and node.level == Level.PATH and node.op != "load"
+        return node not in moving and node.kind == "real" and node.level == level and node.op != "load"
 
     loads, effects = dict[Node, Node](), []
     for node in filter(is_still, walk(array.nodes, is_still)):
-        local = Buffer(f"kept {len(loads)}", tuple(axis.size for axis in node.axes), Level.PATH)
+        local = Buffer(f"kept {level.name.lower()} {len(loads)}", tuple(axis.size for axis in node.axes), Level.PATH)
         index = tuple(map(position, node.axes))
         effects.append(Effect(local, Part(index, node, node.axes)))
         loads[node] = load(local, index)

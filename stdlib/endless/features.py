@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from ctlc.compiler import arrays, graph
@@ -27,6 +28,22 @@ def basis_objection(problem: Problem, algorithm: str) -> str | None:
     return problem.horizon_span.describe(
         f"with more than {_MOST_DEFAULT_STATES} states, {algorithm} needs a basis", "add a line such as basis x^2"
     )
+
+
+def weighted_sum(terms: Iterable[tuple[Node, Node]]) -> Node:
+    """Of nodes with their weights. As in Horner's rule, a multiple of an earlier node joins the weight of that one."""
+    weights, parts = dict[Node, Node](), list[Node]()
+    for node, weight in terms:
+        weights[node] = add(weights.get(node, graph.ZERO), weight)
+    order = {node: n for n, node in enumerate(weights)}
+    while weights:
+        node, weight = weights.popitem()
+        if node.op == "mul" and (factors := [arg for arg in node.args if arg in weights]):
+            shared = max(factors, key=order.__getitem__)
+            weights[shared] = add(weights[shared], mul(node.args[node.args[0] is shared], weight))
+        else:
+            parts.append(mul(weight, node))
+    return total(reversed(parts))
 
 
 class Features:
@@ -71,7 +88,7 @@ class Features:
         """The sum of the features times `theta`."""
         if not self._entries:
             return arrays.inner(self.values, self.theta)
-        return total(mul(self.theta.at(k), node) for k, node in enumerate(self._entries))
+        return weighted_sum((node, self.theta.at(k)) for k, node in enumerate(self._entries))
 
     def gradient(self) -> Array:
         """Of `combined`."""

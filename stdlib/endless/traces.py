@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ctlc.compiler import arrays, graph
-from ctlc.compiler.arrays import read, scalar
+from ctlc.compiler.arrays import Array, read, scalar
 from ctlc.compiler.derivatives import Gradient
 from ctlc.compiler.graph import Buffer, Level, load, whole
 from ctlc.compiler.operations import add, apply, mul, real, sub, where
@@ -118,16 +118,15 @@ def value_kernel(chain: Chain, features: Features) -> Kernel:
     return kernel
 
 
-def episode_kernel(chain: Chain, first: Iterable[Effect] = ()) -> Kernel:
+def run_episodes(kernel: Kernel, chain: Chain, ending: Array, first: Iterable[Effect] = ()) -> None:
     """Row n of "sensitivity" is the discounted derivative of the states by entry n of the start.
 
-    Each step begins with `first`.
+    Each step begins with `first`. `ending` is a gradient by the last states, and "inherited" that by the start.
     """
-    kernel = Kernel("episodes", "Sums the gradient of the discounted cost by the start.")
     sensitivity = Buffer("sensitivity", (chain.size, chain.size), Level.PATH)
     gradient = Buffer("cost gradient", (chain.size,), Level.PATH)
     with chain.steps(kernel, [sensitivity, gradient]):
         kernel.do(first)
         kernel.do(increased(gradient, arrays.matmul(read(sensitivity), chain.cost_slopes())))
         chain.push_rows(kernel, sensitivity, chain.problem.discount)
-    return kernel
+    kernel.do(put(kernel.output("inherited after", (chain.size,)), arrays.matmul(read(sensitivity), ending)))

@@ -71,16 +71,16 @@ class Features:
 
     def whitening(self, samples: np.ndarray, of_slopes: bool) -> Whitening:
         """Makes the features orthonormal, given their `slopes` or their `values` at some states. Values are centred."""
-        points, samples = samples.shape[-1], np.concatenate(samples, axis=1) if of_slopes else samples
-        finite = np.isfinite(samples).all(axis=1)
-        if not finite.all():
+        points, samples = samples.shape[-1], samples.swapaxes(0, 1) if of_slopes else samples[:, None]
+        sizes = np.sqrt(np.einsum("kin,kin->k", samples, samples) / samples[0].size)
+        if not np.isfinite(sizes).all() and not (finite := np.isfinite(samples).all(axis=(1, 2))).all():
             what = f"{'the gradient of ' * of_slopes}feature {finite.argmin()} of the basis"
             message = f"{what} is not finite on states that the chain visits"
             raise SolveError(located(self.run.facts["basis"], message, UNDEFINED))
         # Scaled before centring, so that what rounding leaves of a constant stays small.
-        sizes = np.sqrt(np.einsum("kn,kn->k", samples, samples) / samples.shape[1])
         sizes[sizes == 0] = 1
-        scaled = (samples if of_slopes else samples - samples.mean(axis=1, keepdims=True)) / sizes[:, None]
+        centred = samples if of_slopes else samples - samples.mean(axis=2, keepdims=True)
+        scaled = np.multiply(centred, 1 / sizes[:, None, None], order="C").reshape(len(sizes), -1)
         _, singular, directions = np.linalg.svd(triangle(scaled.T) / np.sqrt(scaled.shape[1]))
         rank = int((singular > _DEPENDENT * max(singular[0], 1)).sum())
         matrix = directions[:rank] / singular[:rank, None] / sizes

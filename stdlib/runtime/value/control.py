@@ -23,16 +23,19 @@ from .averages import BUDGET, averages, discount_horizon
 from .earlier import Earlier
 from .equations import discount_factor
 from .function import ValueFunction, written_theta
-from .improvement import first_policy, steepened
 from .iteration import Iteration
+from .policies import first_policy, steepened
 
 OPTIONS: dict[str, Rule] = {"iterations": whole(1, 10**6), "length": whole(1, 10**9)}
 _EPISODE = (50, 100, 1000)  # steps: the fewest, the aim and the most, where ctlc chooses the step
 _MOST_STEP_CHANGES, _MOST_STEEPENINGS = 8, 2
+_HEAP = 24 << 20  # bytes
 _LONGEST_DISCOUNT = 1 << 17  # steps, that can be simulated to the end
 
 
 def solve(run: Run, start: Result | None = None) -> Result:
+    # Once it has freed a block this large, glibc keeps the iterations' arrays, and does not fault their pages in anew.
+    np.empty(_HEAP, np.uint8)
     earlier = Earlier.of(start, run) if start else None
     first = _search(Chains(run), earlier) if has_step(run) else _with_chosen_step(run, earlier)
     result = None if has_step(run) or run.watch.stopping() else _in_the_limit(run, first, earlier)

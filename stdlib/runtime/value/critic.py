@@ -11,12 +11,14 @@ from ..numerics.tall import product, regression
 from .function import ValueFunction
 
 _OUTERMOST = 1e-3
+_ENOUGH = 1024  # states for a mean curvature, for each of their dimensions
 _MARGIN = 0.1  # of the visited range, on each side
 
 
 def bulk(states: np.ndarray) -> np.ndarray:
     """The states but for the outermost, which are too few to pin a polynomial down."""
-    low, high = np.quantile(states, [_OUTERMOST, 1 - _OUTERMOST], axis=1, keepdims=True, method="nearest")
+    ordered, outer = np.sort(states), round(_OUTERMOST * (states.shape[1] - 1))
+    low, high = ordered[:, outer, None], ordered[:, -1 - outer, None]
     return states.compress(((low <= states) & (states <= high)).all(axis=0), axis=1)
 
 
@@ -40,11 +42,17 @@ class Critic:
     curvature: np.ndarray
 
     @classmethod
+    def unbounded(cls, h: ValueFunction) -> Critic:
+        size = h.features.run.facts["size"]
+        return cls(h, np.full(size, -np.inf), np.full(size, np.inf), np.zeros((size, size)))
+
+    @classmethod
     def fitted(cls, h: ValueFunction, states: np.ndarray) -> Critic:
         facts, size = h.features.run.facts, len(states)
         # Only polynomials swing wildly. Other features, such as a log, were chosen for what they do far away.
         if not facts["polynomials"]:
-            return cls(h, np.full(size, -np.inf), np.full(size, np.inf), np.zeros((size, size)))
+            return cls.unbounded(h)
+        box, states = _box(states), states[:, :: 1 + states.shape[1] // (_ENOUGH * size)].copy()
         spread = states.std(axis=1, keepdims=True)
         spread[spread <= 1e-13 * np.abs(states[:, :1])] = np.inf
         standard = (states - states.mean(axis=1, keepdims=True)) / spread
@@ -52,7 +60,7 @@ class Critic:
         slope = regression(standard, gradients)
         values, vectors = np.linalg.eigh(facts["sign"] * (slope + slope.T) / 2)
         convex = (vectors * np.maximum(values, 0)) @ vectors.T
-        return cls(h, *_box(states), facts["sign"] * convex / spread / spread.T)
+        return cls(h, *box, facts["sign"] * convex / spread / spread.T)
 
     def buffers(self) -> Values:
         own = {"visited low": self.low, "visited high": self.high, "outer curvature": self.curvature}

@@ -14,6 +14,7 @@ from ..run import Run
 from .critic import Critic
 from .equations import Window
 from .fitting import Fit, solution
+from .function import ValueFunction
 
 _FLOOR = 1e-2  # holds the last h in directions that the episodes hardly see
 _MOST_PULL = 0.05  # the share of one state in the fit
@@ -33,9 +34,20 @@ class _Basis:
         """The product of each combination's gradient with a given one, at each of the first states: (rank, points)."""
         return np.einsum("ikn,in->kn", self.slopes[..., : gradients.shape[1]], self.weights * gradients)
 
+    def mean_paired(self, gradients: np.ndarray) -> np.ndarray:
+        count = gradients.shape[1]
+        return np.einsum("ikn,in->k", self.slopes[..., :count], self.weights * gradients) / count
+
+    def gram(self, episodes: np.ndarray) -> np.ndarray:
+        """Over the starts of episodes. Whole rounds of the states give the identity, and the first few get one more."""
+        count = self.states.shape[1]
+        rounds, rest = divmod(int(episodes.sum()), count)
+        more = rest and rest * sum(mean_products(each, each) for each in self.slopes[..., :rest])
+        return np.asarray(rounds * count * np.eye(self.whitening.rank) + more) / episodes.sum()
+
     def nearest(self, critic: Critic | None) -> np.ndarray:
         """The coefficients of an earlier h."""
-        return self.paired(critic.gradients(self.states)).mean(axis=1) if critic else np.zeros(self.whitening.rank)
+        return self.mean_paired(critic.gradients(self.states)) if critic else np.zeros(self.whitening.rank)
 
 
 @dataclass(frozen=True)
@@ -63,10 +75,10 @@ def evaluate(
     )
     slopes, guess, usual = basis.slopes[..., : len(episodes)], basis.nearest(critic), episodes.mean()
     fitted = np.einsum("k,ikn->in", guess, slopes) / basis.weights
-    values, vectors = np.linalg.eigh(sum(mean_products(each * episodes, each) for each in slopes) / usual)
+    values, vectors = np.linalg.eigh(basis.gram(episodes))
     held = (vectors * np.maximum(values, _FLOOR)) @ vectors.T
     found = solution(source.run, [Window(1, guess, basis.paired(gradients - episodes * fitted) / usual, held)])
-    share = np.linalg.norm(basis.paired(inherited).mean(axis=1) / usual) / np.linalg.norm(held @ found.unknowns)
+    share = np.linalg.norm(basis.mean_paired(inherited) / usual) / np.linalg.norm(held @ found.unknowns)
     return Evaluation(basis, guess, found, float(share))
 
 
@@ -74,27 +86,41 @@ def _episodes(
     source: Chains, states: np.ndarray, count: int, length: int, critic: Critic | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each state that starts episodes: the sum of their gradients, the part due to their ends, and their number."""
-    size, starts = len(states), np.arange(count) % states.shape[1]
-    chains = replace(source, precision=_precision(source, states, length)).at(states.take(starts, axis=1))
+    size, starts = len(states), min(count, states.shape[1])
+    rounds, rest = divmod(count, starts)
+    run = source.run
+    last = critic or Critic.unbounded(ValueFunction(Features.fitted(run, states), np.zeros(run.facts["features"])))
+    chains = replace(source, precision=_precision(source, states, length, last.h))
+    chains = chains.at(
+        np.concatenate([states[:, :starts]] * rounds + [states[:, :rest]], axis=1, dtype=chains.precision)
+    )
     chains.set("sensitivity", np.eye(size, dtype=chains.precision)[..., None].repeat(count, axis=2))
     chains.set("cost gradient", np.zeros((size, count), chains.precision))
-    chains.advance(length, "episodes")
-    ahead = critic.gradients(chains.states) if critic else np.zeros((size, count))
-    ends = np.einsum("ijn,jn->in", chains.get("sensitivity"), ahead)
-    gradients = chains.get("cost gradient") + ends
+    chains.advance(length, "episodes", last.buffers())
+
+    def by_start(values: np.ndarray) -> np.ndarray:
+        sums = values[:, : count - rest].reshape(size, rounds, starts).sum(axis=1)
+        sums[:, :rest] += values[:, count - rest :]
+        return sums
+
+    with np.errstate(all="ignore"):
+        ends = by_start(chains.get("inherited")) if critic else np.zeros((size, starts))
+        gradients = by_start(chains.get("cost gradient")) + ends
     if not np.isfinite(gradients).all():
         message = "the cost or its gradient is not finite on states that the chain visits"
-        raise NotFinite(located(source.run.facts["costs"][0], message, UNDEFINED))
-    gradients, ends = (np.array([np.bincount(starts, row) for row in each]) for each in (gradients, ends))
-    return gradients, ends, np.bincount(starts)
+        raise NotFinite(located(run.facts["costs"][0], message, UNDEFINED))
+    return gradients, ends, rounds + 1.0 * (np.arange(starts) < rest)
 
 
-def _precision(source: Chains, states: np.ndarray, length: int) -> str:
-    """float32 if it is asked for, and neither the states nor the terms of the policy are lost in it."""
+def _precision(source: Chains, states: np.ndarray, length: int, h: ValueFunction) -> str:
+    """float32 if it is asked for, and neither the states nor the terms of the policy or of h are lost in it."""
     if source.run.options.get("precision") != "float32" or not fits_float32(states, length):
         return "float64"
     terms, slopes = (np.abs(source.buffers[f"policy {name}"]).sum(axis=1) for name in ("weights", "slope"))
-    return "float32" if (terms <= FLOAT32_RANGE * slopes).all() else "float64"
+    with np.errstate(all="ignore"):
+        parts = h.features.slopes(states[:, :64]) * h.theta[:, None]
+        cancels = not (np.abs(parts).sum(axis=(1, 2)) <= FLOAT32_RANGE * np.abs(parts.sum(axis=1)).sum(axis=1)).all()
+    return "float32" if (terms <= FLOAT32_RANGE * slopes).all() and not cancels else "float64"
 
 
 def _weights(states: np.ndarray, gradients: np.ndarray) -> np.ndarray:
@@ -112,13 +138,13 @@ def _balanced(source: Chains, states: np.ndarray, weights: np.ndarray, degree: f
     for rounds_left in reversed(range(4)):
         left = states.compress(kept, axis=1)
         features = Features.fitted(run, left)
-        slopes = features.slopes(left) * weights[..., None]
-        slopes[:, features.degrees > degree] = 0
-        whitening = features.whitening(slopes, of_slopes=True)
+        slopes = np.multiply(features.slopes(left).swapaxes(0, 1), weights, order="C")
+        slopes[features.degrees > degree] = 0
+        whitening = features.whitening(slopes.swapaxes(0, 1), of_slopes=True)
         if not whitening.rank:
             message = "the basis is degenerate on the states that the chain visits: no feature varies there"
             raise SolveError(located(run.facts["basis"], message, "add noise, or choose other features"))
-        slopes = np.array([product(whitening.matrix, each) for each in slopes])
+        slopes = product(whitening.matrix, slopes.reshape(len(slopes), -1)).reshape(-1, *left.shape).swapaxes(0, 1)
         pull = np.einsum("ikn,ikn->n", slopes, slopes)
         if not rounds_left or pull.max() < _MOST_PULL * pull.sum():
             break

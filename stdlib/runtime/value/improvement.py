@@ -4,85 +4,23 @@ from __future__ import annotations
 
 import functools
 import itertools
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..device import Paths
-from ..endless.chains import STATES, Chains, of_states
-from ..endless.features import Features
-from ..errors import UNDEFINED, SolveError, located
+from ..endless.chains import STATES, Chains
+from ..errors import SolveError, located
 from ..model import Values
-from ..numerics.tall import mean_products, product, regression
 from .averages import Averager
 from .critic import Critic
 from .equations import discount_factor
+from .policies import Space, quantiles
 
 _MOST_HALVINGS = 6
-_MOST_NEWTON_STEPS = 8
-_DEPENDENT, _ROUNDING = 1e-12, 1e-14  # relative, of squares
+_MOST_NEWTON_STEPS, _DAMPINGS = 8, np.geomspace(1e-4, 1e8, 21)
+_ROUNDING = 1e-14  # relative, of squares
 _FAR, _SIZES = 1e15, 4.0 ** np.arange(-20, 21)  # of an action
-
-
-class _Space:
-    """The policies on some states, as combinations of functions that are orthonormal there."""
-
-    def __init__(self, chains: Chains, states: np.ndarray, affine: bool) -> None:
-        self._chains, self._states = chains, states
-        low, high, spread = states.min(axis=1), states.max(axis=1), states.std(axis=1)
-        gain = 1 / np.where(spread > 1e-13 * np.abs(states).max(axis=1), spread, np.inf)
-        scalings = Features.fitted(chains.run, states).buffers | {"low": low, "high": high}
-        scalings |= {"centre": states.mean(axis=1), "gain": gain}
-        standard = (states - scalings["centre"][:, None]) * gain[:, None]
-        for n, ramps in enumerate(chains.run.facts["ramps"]):
-            slope = np.zeros_like(gain)
-            if not affine:
-                slope = chains.buffers["policy slope"][n] * chains.buffers["policy gain"] * spread
-            knots = np.quantile(product(slope[None], standard), np.linspace(0, 1, ramps + 1))
-            scalings |= {f"index {n}": slope, f"knots {n}": knots}
-        self._buffers = {f"policy {name}": values for name, values in scalings.items()}
-        values = of_states(chains.run, "policy features", self._buffers, states)
-        if not np.isfinite(values).all():
-            message = "the basis is not finite on states that the chain visits"
-            raise SolveError(located(chains.run.facts["basis"], message, UNDEFINED))
-        self._affine = values[: 1 + len(states)]
-        sizes = np.sqrt(np.diag(gram := mean_products(values, values)))
-        sizes[(sizes == 0) | (affine & (np.arange(len(sizes)) > len(states)))] = np.inf
-        squares, directions = np.linalg.eigh(gram / sizes / sizes[:, None])
-        kept = squares > _DEPENDENT * squares[-1]
-        self._to_weights = directions.T[kept] / np.sqrt(squares[kept, None]) / sizes
-        self.functions = product(self._to_weights, values)
-
-    def nearest(self, actions: np.ndarray) -> np.ndarray:
-        return mean_products(actions, self.functions)
-
-    def buffers(self, policy: np.ndarray) -> Values:
-        """Beyond the visited box, the policy goes on with its mean slope."""
-        raw = product(policy, self.functions)
-        affine = regression(self._affine, raw)
-        # Features overlap, and agree only on these states. So all that is affine goes to the affine ones.
-        weights = (policy - self.nearest(product(affine, self._affine))) @ self._to_weights
-        weights[:, : len(self._affine)] += affine
-        # Raw actions beyond a bound mean little: the direction is that of the feasible ones.
-        slope = regression(self._affine, self._chains.call("feasible", self._states, {"raw actions": raw})["actions"])
-        slope = slope[:, 1:]
-        slope *= np.fmax(1, (slope * affine[:, 1:]).sum(axis=1) / (np.square(slope).sum(axis=1) + 1e-300))[:, None]
-        weights[:, 1 : len(self._affine)] -= slope
-        return self._buffers | {"policy slope": slope, "policy weights": weights}
-
-
-def steepened(buffers: Values) -> Values:
-    """The same policy within the visited box, with three times the slope outside it."""
-    slope, weights = buffers["policy slope"], buffers["policy weights"].copy()
-    weights[:, 1 : 1 + slope.shape[1]] -= 2 * slope
-    return buffers | {"policy slope": 3 * slope, "policy weights": weights}
-
-
-def first_policy(chains: Chains) -> Values:
-    """Zero, or else well inside the bounds. It is fitted around the start, since those may move with the states."""
-    states = chains.states * chains.generator().uniform(0.8, 1, chains.states.shape)
-    space = _Space(chains, states, affine=True)
-    return space.buffers(space.nearest(np.nan_to_num(chains.call("interior", states)["actions"])))
 
 
 class _Lookahead:
@@ -121,11 +59,10 @@ class _Lookahead:
         return sizes
 
 
-def improved(starts: Chains, critic: Critic, states: np.ndarray, length: int, affine: bool) -> Values:
+def improved(starts: Chains, critic: Critic, space: Space, length: int) -> Values:
     """The buffers of a policy on the way to the greedy one, that does no worse on episodes from `starts`."""
-    space = _Space(starts, states, affine)
-    present = space.nearest(of_states(starts.run, "raw policy", starts.buffers, states))
-    greedy = _greedy(starts, critic, space, states, present)
+    present = space.policy(starts.buffers)
+    greedy = _greedy(starts, critic, space, present)
     first_sweep = 2**31 + (next(starts.sweeps) << 12) % 2**30  # all policies meet the same noise
 
     def costs(buffers: Values) -> np.ndarray:
@@ -139,19 +76,19 @@ def improved(starts: Chains, critic: Critic, states: np.ndarray, length: int, af
         buffers = space.buffers(present + (greedy - present) / 2**halvings)
         loss = (costs(buffers) - before)[np.isfinite(before)]
         # The tolerance leaves out the worst chains, or a single disaster would excuse itself.
-        usual = np.minimum(np.abs(loss), np.quantile(np.abs(loss), 0.98)) if loss.size else loss
+        usual = np.minimum(np.abs(loss), quantiles(np.abs(loss), 0.98)) if loss.size else loss
         if np.isfinite(loss).all() and loss.sum() <= 3 * np.linalg.norm(usual) + 1e-9 * np.nansum(np.abs(before)):
             return buffers
     return starts.buffers
 
 
-def _greedy(chains: Chains, critic: Critic, space: _Space, states: np.ndarray, present: np.ndarray) -> np.ndarray:
-    facts, lookahead = chains.run.facts, _Lookahead(chains, states, critic)
+def _greedy(chains: Chains, critic: Critic, space: Space, present: np.ndarray) -> np.ndarray:
+    facts, lookahead = chains.run.facts, _Lookahead(chains, space.states, critic)
     found = [_descend(lookahead, space, present)]
     if facts["constrained"]:  # an action that is held on a bound has no gradient, so start afresh from inside too
-        found.append(_descend(lookahead, space, space.nearest(chains.call("interior", states)["actions"])))
+        found.append(_descend(lookahead, space, space.nearest(chains.call("interior", space.states)["actions"])))
     if facts["kinked"]:  # as at the corner of abs(u), where Newton's method sees no way down
-        scanned = _scanned(lookahead, product(present, space.functions))
+        scanned = _scanned(lookahead, space.actions(present))
         found.append(_descend(lookahead, space, space.nearest(scanned)))
     least, policy = min(found, key=lambda each: each[0])
     if not np.isfinite(least):
@@ -178,44 +115,73 @@ def _scanned(lookahead: _Lookahead, actions: np.ndarray) -> np.ndarray:
     return actions
 
 
-def _descend(lookahead: _Lookahead, space: _Space, policy: np.ndarray) -> tuple[float, np.ndarray]:
-    """Newton's method with the damping of Levenberg and Marquardt."""
-    functions, size = space.functions, len(policy)
+@dataclass(frozen=True)
+class _Trial:
+    """A policy, with its actions and what `_Lookahead` says of them."""
 
-    def mean(trial: np.ndarray) -> float:
-        value = float(lookahead(product(trial, functions))[0].mean())
-        return value if np.isfinite(value) else np.inf
+    policy: np.ndarray
+    actions: np.ndarray
+    mean: float
+    slopes: np.ndarray
+    first_bends: np.ndarray
 
-    least, gained = mean(policy), 0.0
-    for attempt in range(_MOST_NEWTON_STEPS if np.isfinite(least) else 0):
-        actions = product(policy, functions)
-        slopes, bends = (np.nan_to_num(each) for each in lookahead(actions, size)[1:])
-        gradient = space.nearest(slopes)
-        for n in range(size if lookahead.run.facts["kinked"] else 0):
-            # A kink shows in a secant, over a width that shrinks as the search goes on.
-            width = 0.3 * 0.5**attempt * (np.median(np.abs(actions[n])) + 0.1 * actions[n].std()) + 1e-300
-            above, below = (lookahead(actions + side * np.eye(size)[n, :, None])[1] for side in (width, -width))
-            bends[n, n] = np.fmax(bends[n, n], (above[n] - below[n]) / (2 * width))
-        hessian = np.block([[space.nearest(functions * each) for each in row] for row in bends])
+
+def _descend(lookahead: _Lookahead, space: Space, policy: np.ndarray) -> tuple[float, np.ndarray]:
+    """Newton's method with the damping of Levenberg and Marquardt. A quadratic takes it one step."""
+
+    def tried(policy: np.ndarray) -> _Trial:
+        values, slopes, bends = lookahead(actions := space.actions(policy))
+        return _Trial(policy, actions, mean if np.isfinite(mean := float(values.mean())) else np.inf, slopes, bends)
+
+    best, gained, newton = tried(policy), 0.0, None
+    for attempt in range(_MOST_NEWTON_STEPS if np.isfinite(best.mean) else 0):
+        gradient, negligible = space.nearest(_finite(best.slopes)), 1e-3 * gained + _ROUNDING * abs(best.mean)
+        # The last Hessian is enough to tell that the search is over, except at kinks.
+        if newton and not lookahead.run.facts["kinked"] and newton.step(gradient, _DAMPINGS[0])[1] <= negligible:
+            break
+        bends = _bends(lookahead, best, 0.3 * 0.5**attempt)
         # Each action in its own units. One that has no curvature steps by about its own size.
         curvature = np.abs(np.einsum("aan->an", bends)).mean(axis=1)
         if not curvature.all():
-            curvature = np.where(
-                curvature > 0, curvature, np.linalg.norm(gradient, axis=1) / _reach(lookahead, actions)
-            )
-        units = np.repeat(np.sqrt(curvature + 1e-300), len(functions))
+            instead = np.linalg.norm(gradient, axis=1) / _reach(lookahead, best.actions)
+            curvature = np.where(curvature > 0, curvature, instead)
         # An action that only rounding would move stays put. It would stir states by so little that h is noise there.
-        useful = np.square(gradient).sum(axis=1) > _ROUNDING * abs(least) * curvature
-        values, vectors = np.linalg.eigh(hessian / units / units[:, None])
-        along = vectors.T @ (gradient.ravel() / units)
-        for damping in np.geomspace(1e-4, 1e8, 21):
-            step = along / np.maximum(np.abs(values), damping)
-            if along @ step <= 1e-3 * gained + _ROUNDING * abs(least):
-                return least, policy
-            trial = policy - useful[:, None] * (vectors @ step / units).reshape(policy.shape)
-            if (value := mean(trial)) < least - 0.05 * along @ step:
-                least, policy, gained = value, trial, gained + least - value
+        useful = np.square(gradient).sum(axis=1) > _ROUNDING * abs(best.mean) * curvature
+        newton = _Newton(space.hessian(bends), np.repeat(np.sqrt(curvature + 1e-300), policy.shape[1]))
+        for damping in _DAMPINGS:
+            step, fall = newton.step(gradient, damping)
+            if fall <= negligible:
+                return best.mean, best.policy
+            if (trial := tried(best.policy - useful[:, None] * step)).mean < best.mean - 0.05 * fall:
+                best, gained = trial, gained + best.mean - trial.mean
                 break
         else:
             break
-    return least, policy
+    return best.mean, best.policy
+
+
+class _Newton:
+    def __init__(self, hessian: np.ndarray, units: np.ndarray) -> None:
+        values, vectors = np.linalg.eigh(hessian / units / units[:, None])
+        self._curvatures, self._directions = np.abs(values), vectors / units[:, None]
+
+    def step(self, gradient: np.ndarray, damping: float) -> tuple[np.ndarray, float]:
+        """What to take from the policy, and by how much that lowers a linear function with this gradient."""
+        along = gradient.ravel() @ self._directions
+        step = along / np.maximum(self._curvatures, damping)
+        return (self._directions @ step).reshape(gradient.shape), along @ step
+
+
+def _bends(lookahead: _Lookahead, trial: _Trial, share: float) -> np.ndarray:
+    """The Hessian in the actions at each state. A kink shows in a secant, over a share of the action's size."""
+    actions, size = trial.actions, len(trial.actions)
+    bends = _finite(trial.first_bends if size == 1 else lookahead(actions, size)[2])
+    for n in range(size if lookahead.run.facts["kinked"] else 0):
+        width = share * (np.median(np.abs(actions[n])) + 0.1 * actions[n].std()) + 1e-300
+        above, below = (lookahead(actions + side * np.eye(size)[n, :, None])[1] for side in (width, -width))
+        bends[n, n] = np.fmax(bends[n, n], (above[n] - below[n]) / (2 * width))
+    return bends
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    return values if np.isfinite(values).all() else np.nan_to_num(values)

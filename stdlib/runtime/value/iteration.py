@@ -23,12 +23,14 @@ from .episodes import Evaluation, episode_work, evaluate
 from .equations import discount_factor
 from .function import ValueFunction
 from .guards import require_no_jumps
-from .improvement import first_policy, improved
+from .improvement import improved
+from .policies import Space, first_policy
 from .stages import Stage, Stages
 
 _MOST_ITERATIONS, _DAMPED_AFTER, _AVERAGED = 60, 30, 4
 _BUDGET = 1e9  # arithmetic operations in an iteration of the search; those that are averaged get `_FINER` times more
 _FINER = 4
+_SPACE_USES = 3  # greedy steps on the same states, once their law has stopped changing
 _LOOKS = 24  # at the states during an episode
 _VALUED = 128  # chains behind the rough value
 _JUDGES = 512  # chains that compare two policies
@@ -46,6 +48,7 @@ class Iteration:
     h: ValueFunction
     whitening: Whitening
     errors: np.ndarray
+    _space: Space
 
     def __init__(self, source: Chains, earlier: Earlier | None = None) -> None:
         self.run, self.source = source.run, source
@@ -117,7 +120,7 @@ class Iteration:
     def iterate(self) -> None:
         states, value, evaluation = self._try_episodes()
         found, guess, share = evaluation.fit, evaluation.guess, evaluation.share if self._records else 1.0
-        turned = (found.unknowns - guess) @ (guess - evaluation.basis.nearest(self._earlier)) <= 0
+        turned = self.converged or (found.unknowns - guess) @ (guess - evaluation.basis.nearest(self._earlier)) <= 0
         change = np.linalg.norm(found.unknowns - guess) / (np.linalg.norm(found.unknowns) + 1e-300)
         self._records.append((len(self._records) + 1, value, self.count, self.length, change))
         # Once only noise is left, or if the policies keep changing places, successive fits are averaged.
@@ -129,7 +132,9 @@ class Iteration:
         self._earlier, self._critic = self._critic, Critic.fitted(self.h, bulk(evaluation.basis.states))
         affine, ahead = self._rough and bool(self.run.facts["polynomials"]), self.length * (1 + self._rough)
         self._fallback = self.source.buffers
-        self.source.buffers = improved(self._starts(_JUDGES), self._critic, self._visited, ahead, affine)
+        if not self.converged or (self._averaged - 1) % _SPACE_USES == 0:
+            self._space = Space(self.source, self._visited, affine)
+        self.source.buffers = improved(self._starts(_JUDGES), self._critic, self._space, ahead)
         stage = Stage(self.source.buffers, self.h, self.whitening, self.errors)
         self._choose_next(float(change), found.relative_error(len(guess)), share, bool(turned))
         if "iterations" not in self.run.options and (best := self._stages.add(stage)):
