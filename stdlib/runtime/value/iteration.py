@@ -30,7 +30,6 @@ from .stages import Stage, Stages
 _MOST_ITERATIONS, _DAMPED_AFTER, _AVERAGED = 60, 30, 4
 _BUDGET = 1e9  # arithmetic operations in an iteration of the search; those that are averaged get `_FINER` times more
 _FINER = 4
-_SPACE_USES = 3  # greedy steps on the same states, once their law has stopped changing
 _LOOKS = 24  # at the states during an episode
 _VALUED = 128  # chains behind the rough value
 _JUDGES = 512  # chains that compare two policies
@@ -48,7 +47,6 @@ class Iteration:
     h: ValueFunction
     whitening: Whitening
     errors: np.ndarray
-    _space: Space
 
     def __init__(self, source: Chains, earlier: Earlier | None = None) -> None:
         self.run, self.source = source.run, source
@@ -132,9 +130,8 @@ class Iteration:
         self._earlier, self._critic = self._critic, Critic.fitted(self.h, bulk(evaluation.basis.states))
         affine, ahead = self._rough and bool(self.run.facts["polynomials"]), self.length * (1 + self._rough)
         self._fallback = self.source.buffers
-        if not self.converged or (self._averaged - 1) % _SPACE_USES == 0:
-            self._space = Space(self.source, self._visited, affine)
-        self.source.buffers = improved(self._starts(_JUDGES), self._critic, self._space, ahead)
+        space = Space(self.source, self._visited, affine)
+        self.source.buffers = improved(self._starts(_JUDGES), self._critic, space, ahead)
         stage = Stage(self.source.buffers, self.h, self.whitening, self.errors)
         self._choose_next(float(change), found.relative_error(len(guess)), share, bool(turned))
         if "iterations" not in self.run.options and (best := self._stages.add(stage)):
