@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,7 @@ _MOST_CHUNKS = 64
 _MOST_PARTIAL_SUMS = 1 << 21  # numbers, over all chunks: large models get fewer chunks
 _FEWEST_CHUNKS = 8
 _BRIEF = 2e-5  # seconds: a shorter launch is not worth keeping another thread awake for
+_SHORTEST_CLAIM = 4e-6  # seconds of work: threads that claim less contend for the counter
 _LONGEST_CALL = 0.02  # seconds, after which the interpreter may handle a signal
 _FIXED_ARRAYS, _FIXED_INTEGERS = 3, 7  # that every kernel takes beside its own
 QUEUE = 16  # numbers ahead of the sums: a cache line for the counter of chunks
@@ -56,7 +57,7 @@ class _Layout:
 
     def __init__(self, kernel: CpuKernel, precision: str, integers: tuple[int, ...]) -> None:
         sizes, (tiles, vectors) = dict(zip(kernel.signature.integers, integers, strict=True)), kernel.memory(*integers)
-        self.scratch = tiles * lane_count(precision)
+        self.dtype, self.scratch = np.dtype(precision), tiles * lane_count(precision)
         self.partial = _round_up(vectors * native_count(precision), _ALIGNMENT)
         self.outputs = {name: sized(shape, sizes) for name, shape in kernel.signature.outputs.items()}
         self.sums, self.size = dict[str, tuple[slice, tuple[int, ...]]](), 0
@@ -70,7 +71,7 @@ class _Layout:
         self.function = _compiled(kernel, precision, arrays, count)
         self.packed = struct.Struct(f"{arrays}Q{count}q").pack
         # What each thread adds to the arguments of the one before: it has scratch and partial sums of its own.
-        own = [np.dtype(precision).itemsize * size for size in (self.scratch, self.partial)]
+        own = [self.dtype.itemsize * size for size in (self.scratch, self.partial)]
         self.moves = self.packed(*[0] * (arrays - 2), *own, *[0] * count)
 
     def numbers(self, paths: int) -> int:
@@ -86,22 +87,41 @@ class _Layout:
 _layout = functools.lru_cache(maxsize=512)(_Layout)
 
 
-def _aligned(size: int, precision: str = "float64") -> np.ndarray:
-    spare = np.zeros(size + _ALIGNMENT, precision)
+class _Batch(NamedTuple):
+    """What launches with one layout share if they also have as many paths."""
+
+    layout: _Layout
+    stride: int
+    chunk: int
+    chunks: int
+    numbers: int  # the most that a launch allocates
+    shapes: list[tuple[str, tuple[int, ...]]]  # of the outputs
+
+
+@functools.lru_cache(maxsize=1024)
+def _batch(kernel: CpuKernel, precision: str, integers: tuple[int, ...], count: int) -> _Batch:
+    layout, stride = _layout(kernel, precision, integers), _round_up(count, _ALIGNMENT)
+    shapes = [(name, (*shape, stride)) for name, shape in layout.outputs.items()]
+    return _Batch(layout, stride, chunk := layout.chunk(count), -(-count // chunk), layout.numbers(stride), shapes)
+
+
+def _aligned(size: int, dtype: np.dtype) -> np.ndarray:
+    spare = np.zeros(size + _ALIGNMENT, dtype)
     return spare[-spare.ctypes.data % _ALIGNMENT // spare.itemsize :][:size]
 
 
 class _Workspace(threading.local):
-    """The scratch memory of one thread's launches. Kernels leave the partial sums at zero."""
+    """The scratch memory and the partial sums of one thread's launches. Kernels leave the latter at zero."""
 
     def __init__(self) -> None:
-        self._arrays: dict[tuple[str, str], np.ndarray] = {}
+        self._arrays: dict[np.dtype, tuple[np.ndarray, np.ndarray]] = {}
 
-    def get(self, purpose: str, precision: str, size: int) -> np.ndarray:
-        array = self._arrays.get((purpose, precision))
-        if array is None or array.size < size:
-            array = self._arrays[purpose, precision] = _aligned(size, precision)
-        return array
+    def get(self, dtype: np.dtype, scratch: int, partial: int) -> tuple[np.ndarray, np.ndarray]:
+        held = self._arrays.get(dtype) or (_aligned(scratch, dtype), _aligned(partial, dtype))
+        if held[0].size < scratch or held[1].size < partial:
+            held = _aligned(max(scratch, held[0].size), dtype), _aligned(max(partial, held[1].size), dtype)
+        self._arrays[dtype] = held
+        return held
 
 
 class Cpu:
@@ -130,40 +150,39 @@ class Cpu:
     def launch(
         self, kernel: str, precision: str, paths: Paths, inputs: Mapping[str, Any], sizes: Mapping[str, int]
     ) -> dict[str, np.ndarray]:
-        compiled = self._kernels[kernel]
+        compiled, count = self._kernels[kernel], paths.count
         signature = compiled.signature
         integers = tuple([sizes[name] for name in signature.integers])
-        layout, stride = _layout(compiled, precision, integers), _round_up(paths.count, _ALIGNMENT)
-        require_room(layout.numbers(stride), precision)
-        outputs = {name: np.empty((*shape, stride), precision) for name, shape in layout.outputs.items()}
-        arrays = [np.ascontiguousarray(inputs[name], precision) for name in signature.inputs]
-        arrays += [_padded(inputs[name], stride, precision) for name in signature.path_inputs]
-        chunk = layout.chunk(paths.count)
-        chunks = -(-paths.count // chunk)
-        sums = np.zeros(QUEUE + chunks * layout.size, precision)
-        seats = min(THREADS, chunks) if layout.pace * stride > _BRIEF else 1
-        scratch = self._workspace.get("scratch", precision, seats * layout.scratch)
-        partial = self._workspace.get("partial", precision, seats * layout.partial)
-        arrays += [*outputs.values(), sums, scratch, partial]
-        quota = 1 + int(_LONGEST_CALL / (layout.pace * chunk))
-        keys = (quota, chunk, paths.count, stride, paths.first, paths.seed, paths.sweep, *integers)
+        layout, stride, chunk, chunks, numbers, shapes = _batch(compiled, precision, integers, count)
+        require_room(numbers, precision)
+        dtype, pace = layout.dtype, layout.pace
+        outputs = {name: np.empty(shape, dtype) for name, shape in shapes}
+        arrays = [np.ascontiguousarray(inputs[name], dtype) for name in signature.inputs]
+        arrays += [_padded(inputs[name], stride, dtype) for name in signature.path_inputs]
+        sums = np.zeros(QUEUE + chunks * layout.size, dtype)
+        seats = min(THREADS, chunks) if pace * stride > _BRIEF else 1
+        if not layout.sums:  # then no result depends on the chunks
+            chunk *= 1 + int(_SHORTEST_CLAIM / (pace * chunk))
+        arrays += [*outputs.values(), sums, *self._workspace.get(dtype, seats * layout.scratch, seats * layout.partial)]
+        quota = 1 + int(_LONGEST_CALL / (pace * chunk))
+        keys = (quota, chunk, count, stride, paths.first, paths.seed, paths.sweep, *integers)
         arguments = layout.packed(*map(id, arrays), *keys) + layout.moves
         began = time.perf_counter()
         share(layout.function, arguments, seats)
         layout.pace = max(time.perf_counter() - began, 1e-7) * seats / max(stride, 1)
-        if stride > paths.count:
-            outputs = {name: values[..., : paths.count] for name, values in outputs.items()}
+        if stride > count:
+            outputs = {name: values[..., :count] for name, values in outputs.items()}
         if not layout.sums:
             return outputs
-        added = sums[QUEUE:] if chunks == 1 else sums[QUEUE:].reshape(chunks, layout.size).sum(axis=0)
+        added = sums[QUEUE:] if chunks == 1 else np.add.reduce(sums[QUEUE:].reshape(chunks, layout.size))
         return outputs | {name: added[span].reshape(shape) for name, (span, shape) in layout.sums.items()}
 
 
-def _padded(values: np.ndarray, stride: int, precision: str) -> np.ndarray:
+def _padded(values: np.ndarray, stride: int, dtype: np.dtype) -> np.ndarray:
     """Contiguous rows of `stride` paths, filled up with the last path."""
     if values.shape[-1] == stride:
-        return np.ascontiguousarray(values, precision)
-    padded, count = np.empty((*values.shape[:-1], stride), precision), min(values.shape[-1], stride)
+        return np.ascontiguousarray(values, dtype)
+    padded, count = np.empty((*values.shape[:-1], stride), dtype), min(values.shape[-1], stride)
     padded[..., :count], padded[..., count:] = values[..., :count], values[..., -1:]
     return padded
 
