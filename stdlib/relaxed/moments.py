@@ -63,17 +63,14 @@ def moments_kernel(model: Hamiltonian) -> Kernel:
     level = _mean(_sides("value samples")).node
     inside = elementwise(lambda x, a, b: apply("and", apply("le", a, x), apply("le", x, b)), point, low, high)
     near = mul(graph.load(LIVE), _all(inside))
-    kernel.do(
-        put(usable := local("usable sample"), where(is_finite(add(inner(target, target), level)), near, 0)),
-        put(kernel.sum("near sum"), near),
-    )
+    kernel.do(put(usable := local("usable sample"), where(is_finite(add(inner(target, target), level)), near, 0)))
     live = graph.load(usable)
 
     def kept(array: Array) -> Array:
         return array.map(lambda each: where(apply("lt", 0, live), each, 0))
 
     y = kept(target)
-    sums = {"tally": flatten([scalar(live), scalar(inner(y, y)), y])}
+    sums = {"tally": flatten([scalar(near), scalar(live), scalar(inner(y, y)), y])}
     if model.problem.basis:
         _on_basis(kernel, value, scale, y, kept)
     else:

@@ -37,9 +37,12 @@ def _kink_ridge(rounding: float) -> float:
 
 
 def on_basis(sums: Values, rounding: float) -> np.ndarray:
-    unit = np.sqrt(np.diag(sums["gram sum"]).clip(1e-300))
+    unit = np.sqrt(np.diag(sums["gram sum"]).astype(float).clip(1e-300))
     gram, cross = sums["gram sum"] / np.outer(unit, unit), sums["cross sum"] / unit
     return np.linalg.lstsq(gram, cross, 100 * rounding)[0] / unit
+
+
+_pairs = functools.cache(np.triu_indices)
 
 
 class ManyStates:
@@ -47,29 +50,31 @@ class ManyStates:
 
     def __init__(self, directions: np.ndarray, rounding: float) -> None:
         self._directions, self._rounding = directions, rounding
+        self._overlaps = directions @ directions.T
+        self._overlaps.flat[:: len(directions) + 1] *= _kink_ridge(rounding)
 
     def solve(self, sums: Values, goal: Goal) -> Solution:
-        means = {name.removesuffix(" sum"): each / goal.samples for name, each in sums.items()}
-        z, g, y, directions = means["z"], means["g"], means["tally"][2:], self._directions
+        means = {name.removesuffix(" sum"): np.divide(each, goal.samples, dtype=float) for name, each in sums.items()}
+        z, g, (_, _, squares), y = means["z"], means["g"], *np.split(means["tally"], [3])
         variances, axes = np.linalg.eigh(means["zz"] - np.outer(z, z))
-        pairs = np.add.outer(variances, variances).clip(1e3 * self._rounding)
-
-        def halves(cross: np.ndarray) -> np.ndarray:
-            """From a field's covariance with z, coordinates of its best quadratic in which lengths are plain."""
-            return (cross + cross.mT) / np.sqrt(2 * pairs)
-
-        explained, enough = halves(axes.T @ (means["yz"] - np.outer(y, z)) @ axes), goal.enough / goal.samples
-        rest, weights = float(means["tally"][1] - y @ y - np.square(explained).sum()), np.zeros(len(g))
+        # A quadratic has a coordinate for each pair of axes, in units that make its slopes' length plain.
+        directions, (i, j) = self._directions, _pairs(len(z))
+        units = ((variances[i] + variances[j]).clip(1e3 * self._rounding) * (1 + (i == j))) ** -0.5
+        leaning = axes.T @ (means["yz"] - np.outer(y, z)) @ axes
+        explained, enough = (leaning + leaning.T)[i, j] * units, goal.enough / goal.samples
+        rest, weights = float(squares - y @ y - np.square(explained).sum()), np.zeros(len(g))
         if len(g) and rest > enough:
-            leaning = (directions @ axes)[:, :, None] * ((means["gz"] - np.outer(g, z)) @ axes)[:, None]
-            taken = halves(leaning).reshape(len(g), -1)
-            gram = (means["gg"] - np.outer(g, g)) * (directions @ directions.T)
-            gram.flat[:: len(g) + 1] *= _kink_ridge(self._rounding)
-            cross = means["gy"] - g * (directions @ y) - np.einsum("ij,j", taken, explained.ravel())
-            found = None if goal.selects else _take_all(_bordered(gram - taken @ taken.T, cross, rest))
-            weights, rest = found or _select(gram, taken, cross, rest, enough, goal.samples * len(z))
-            explained = explained - np.einsum("i,ij", weights, taken).reshape(explained.shape)
-        curvature = axes @ (explained * np.sqrt(2 / pairs)) @ axes.T
+            along, leaning = axes.T @ directions.T, axes.T @ (means["gz"] - np.outer(g, z)).T
+            taken = (along[i] * leaning[j] + along[j] * leaning[i]) * units[:, None]
+            gram = (means["gg"] - np.outer(g, g)) * self._overlaps
+            cross = means["gy"] - g * (directions @ y) - np.einsum("ij,i", taken, explained)
+            normal = np.block([[gram - taken.T @ taken, cross[:, None]], [cross, rest]])
+            found = None if goal.selects else _take_all(normal)
+            weights, rest = found or _select(normal, gram.diagonal(), enough, goal.samples * len(z))
+            explained = explained - np.einsum("ij,j", taken, weights)
+        upper = np.zeros_like(axes)
+        upper[i, j] = explained * units
+        curvature = axes @ (upper + upper.T) @ axes.T
         slope = y - curvature @ z - (weights * g) @ directions
         return Solution(slope, curvature / 2, weights, rest * goal.samples, weights)
 
@@ -136,7 +141,7 @@ class FewStates:
 
     def solve(self, sums: Values, goal: Goal) -> Solution:
         layout, products = self._layout, self._layout.products
-        flat = np.concatenate([sums[name] for name in layout.names], axis=None)
+        flat = np.concatenate([sums[name] for name in layout.names], axis=None, dtype=float)
         normal = np.add.reduce(flat.take(layout.places) * self._factors) + self._floor
         found, rest = self._solved(normal, layout.plain, goal)
         half, useful = layout.halves @ found[:products], found[layout.plain :]
@@ -153,20 +158,18 @@ class FewStates:
 
     def _solved(self, normal: np.ndarray, plain: int, goal: Goal) -> tuple[np.ndarray, float]:
         """The weights of all columns but the last, of which the first `plain` are always used, and what is left."""
-        from scipy.linalg import lapack
-
         if not goal.selects and (found := _take_all(normal)):
             return found
-        cross, squares = normal[-1, :-1], float(normal[-1, -1])
+        from scipy.linalg import lapack
+
         factor, failed = lapack.dpotrf(normal[:plain, :plain], lower=True)
         if failed:
-            return np.full(len(cross), np.nan), math.nan
+            return np.full(len(normal) - 1, np.nan), math.nan
         whitened = normal[plain:, :plain] @ (whiten := lapack.dtrtri(factor, lower=True)[0]).T
-        taken, explained = whitened[:-1], whitened[-1]
-        rest, weights = squares - float(explained @ explained), np.zeros(len(taken))
+        taken, explained, left = whitened[:-1], whitened[-1], normal[plain:, plain:] - whitened @ whitened.T
+        rest, weights = float(left[-1, -1]), np.zeros(len(taken))
         if len(taken) and rest > goal.enough:
-            gram, cross = normal[plain:-1, plain:-1], cross[plain:] - taken @ explained
-            weights, rest = _select(gram, taken, cross, rest, goal.enough, goal.samples * self._size)
+            weights, rest = _select(left, normal.diagonal()[plain:-1], goal.enough, goal.samples * self._size)
         return np.concatenate([(explained - weights @ taken) @ whiten, weights]), rest
 
 
@@ -181,10 +184,6 @@ def _convex(half: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
     if bends[0] >= 0 or np.abs(weights).sum() < 2e-2 * -bends[0]:
         return None
     return (axes * np.maximum(bends, 0)) @ axes.T
-
-
-def _bordered(gram: np.ndarray, cross: np.ndarray, squares: float) -> np.ndarray:
-    return np.block([[gram, cross[:, None]], [cross, squares]])
 
 
 def _take_all(normal: np.ndarray) -> tuple[np.ndarray, float] | None:
@@ -203,33 +202,29 @@ def _take_all(normal: np.ndarray) -> tuple[np.ndarray, float] | None:
     return np.concatenate([fits[:, -1] - fits[:, :-1] @ tail[0], tail[0]]), tail[1]
 
 
-def _select(
-    gram: np.ndarray, taken: np.ndarray, cross: np.ndarray, rest: float, enough: float, count: float
-) -> tuple[np.ndarray, float]:
-    """Forward selection of features, as a pivoted Cholesky factorisation of gram - taken taken'.
+def _select(normal: np.ndarray, squares: np.ndarray, enough: float, count: float) -> tuple[np.ndarray, float]:
+    """Forward selection of the columns that fit the last, as a pivoted Cholesky factorisation.
 
+    `normal` is what the quadratic leaves of the normal matrix, and `squares` the features' diagonal before that.
     It returns the weights where an information criterion is least, and what they leave unexplained.
     """
-    size, width = taken.shape
-    factor = np.concatenate([taken.T, np.zeros((size, size))])
-    left, cross, least = gram.diagonal() - (taken * taken).sum(axis=1), cross.copy(), 1e-10 * gram.diagonal()
-    chosen, along, best, lowest, remaining = list[int](), list[float](), 0, math.log(rest), rest
-    while len(chosen) < min(size, best + _PATIENCE) and rest > enough:
-        left[left <= least] = math.inf  # a feature that the chosen ones span gains nothing
-        gains = cross * cross / left
-        if not gains[pivot := int(gains.argmax())] > 0:
+    from scipy.linalg import blas
+
+    size, rest, least = len(squares), float(normal[-1, -1]), 1e-10 * squares
+    normal, factor = np.array(normal, order="F"), np.empty((size + 1, size), order="F")
+    left, cross = normal.diagonal()[:-1], normal[:-1, -1]  # views, which follow the elimination
+    chosen, best, lowest, remaining = list[int](), 0, math.log(rest), rest
+    while (done := len(chosen)) < min(size, best + _PATIENCE) and rest > enough:
+        gains = np.where(left > least, cross * cross / left, 0)  # a feature that the chosen ones span gains nothing
+        if not (gain := gains.item(pivot := int(gains.argmax()))) > 0:
             break
-        row, length = width + len(chosen), math.sqrt(left[pivot])
-        column = np.divide(gram[pivot] - np.einsum("k,kj", factor[:row, pivot], factor[:row]), length, factor[row])
-        column[pivot], left[pivot] = length, math.inf
+        column = np.divide(normal[:, pivot, None], math.sqrt(left[pivot]), factor[:, done, None])
+        blas.dgemm(-1, column, column.T, 1, normal, overwrite_c=True)
         chosen.append(pivot)
-        along.append(float(cross[pivot]) / length)
-        cross -= along[-1] * column
-        left -= column * column
-        rest = max(rest - along[-1] * along[-1], enough)
+        rest = max(rest - gain, enough)
         if (score := math.log(rest) + _PENALTY * len(chosen) / count) < lowest:
             best, lowest, remaining = len(chosen), score, rest
     weights = np.zeros(size)
-    for n in reversed(range(best)):
-        weights[chosen[n]] = (along[n] - factor[width + n].dot(weights)) / factor[width + n, chosen[n]]
+    if best:
+        weights[chosen[:best]] = blas.dtrsv(factor[chosen[:best], :best].T, factor[-1, :best])
     return weights, remaining

@@ -21,6 +21,7 @@ _CLOSE_ENOUGH = 1e-7  # the share of the adjoint's variance that may go unexplai
 _NEARLY_AFFINE = 1e-3
 _CHOICES = 8  # the fewest times in a sweep that kinks are chosen
 _WORSE = 1.5  # they are also chosen again once this many times as much goes unexplained
+_WAVERING = 1.2  # more is allowed where they served in the last sweep, or noise alone would have them chosen again
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,9 @@ class Regression:
         """It is None if too few of the targets are finite."""
         lasting = None if self._choice.bearable else self._choice  # while one is close enough, none can be better
         choice = self._choice if self._uses else self._earlier.get(time, lasting)
-        if choice and (found := self._fitted(time, targets, choice, False)) and found.unexplained <= choice.bearable:
+        found = self._fitted(time, targets, choice, False) if choice else None
+        slack = _WAVERING if choice is self._earlier.get(time) else 1
+        if choice and found and found.unexplained <= slack * choice.bearable:
             self._choice, self._uses = choice, max(self._uses - 1, 0)
         elif self._run.facts["basis"] or not (choice := self._proposed(time, targets)):
             return None
@@ -138,12 +141,13 @@ class Regression:
         sides, count = targets.values.shape
         sizes = {"features": len(choice.kinks["value offsets"]), "sides": sides}
         sums = run.launch("moments", self._precision, Paths(count, 0, 0), inputs, sizes)
-        return {name: run.device.to_numpy(each) for name, each in sums.items()}
+        on_host = isinstance(sums["tally sum"], np.ndarray)  # in any precision
+        return sums if on_host else {name: run.device.to_numpy(each) for name, each in sums.items()}
 
     def _fitted(self, time: int, targets: Targets, choice: Choice, selects: bool) -> _Fitted | None:
         sums = self._sums(time, targets, choice)
-        count, squares, *slopes = sums["tally sum"].tolist()
-        if not (count > 0.2 * float(sums["near sum"]) and math.isfinite(squares)):
+        near, count, squares, *slopes = sums["tally sum"].tolist()
+        if not (count > 0.2 * near and math.isfinite(squares)):
             return None
         size = math.sqrt(squares / count)
         if self._run.facts["basis"]:
