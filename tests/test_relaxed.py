@@ -6,6 +6,7 @@ from known_answers.relaxed import gears_on_a_grid
 from scipy import ndimage, optimize, special
 
 import ctlc
+from ctlc.stdlib.runtime.relaxed.common import Grid
 
 SCALAR = """
     param tau = 0.5
@@ -104,6 +105,27 @@ def test_a_law_with_two_modes(backend):
     draws = r.policy.sample(0, [state], 20000)
     assert (draws > 0).mean() == pytest.approx(forward, abs=0.02)
     assert (np.abs(draws) < 0.3).mean() < 0.02
+
+
+def test_particles_that_are_left_out_have_no_weight(monkeypatch):
+    """Without headroom, some launches have too few and must be repeated."""
+    solver = compiled(GEARS)
+    needed, launches = Grid.needed, []
+
+    def noted(grid, tilt):
+        launches.append((grid.expected, needed(grid, tilt)))
+        return launches[-1][1]
+
+    def outcome():
+        r = solver.solve("relaxed", iterations=2, paths=512, particles=64, eval_paths=512)
+        return [r.objective.mean, *r.history["value"]]
+
+    monkeypatch.setattr(Grid, "needed", noted)
+    monkeypatch.setattr("ctlc.stdlib.runtime.relaxed.common._HEADROOM", 1)
+    lean = outcome()
+    assert min(launches)[0] < 48 and any(given < wanted for given, wanted in launches)
+    monkeypatch.setattr(Grid, "expected", 64)
+    assert outcome() == lean
 
 
 def test_many_actions_that_do_not_interact():

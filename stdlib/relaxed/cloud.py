@@ -19,7 +19,7 @@ from ctlc.compiler.operations import add, apply, div, mul, neg, real, sub, total
 from ctlc.compiler.problem import Draw
 from ctlc.compiler.program import Effect, Kernel, put
 from ctlc.stdlib.relaxed.chain import MOVE, Chain
-from ctlc.stdlib.relaxed.common import common_row, weigh_in_common
+from ctlc.stdlib.relaxed.common import TILT, common_row, weigh_in_common
 from ctlc.stdlib.relaxed.hamiltonian import TEMPERATURE, Hamiltonian
 from ctlc.stdlib.relaxed.notation import after_first, choose, local, scaled, shared
 from ctlc.stdlib.relaxed.statistics import store
@@ -124,6 +124,8 @@ class Cloud:
                 (store(each.beside("price"), price) for each, price in model.steady.items()),
             )
         shares = common_row(model) is not None
+        if tilts := shares and not model.gaussian:
+            kernel.do(put(TILT, ZERO))
         with kernel.loop(integer("round"), integer("rounds")):
             if model.problem.continuous:
                 self._reprice(integer("round"))
@@ -133,6 +135,8 @@ class Cloud:
                 with kernel.when("sharing"):
                     weigh_in_common(self)
             kernel.do(store(s.mean, mul(s.mean, div(1, model.entry(read(self.mass), s)))) for s in every)
+        if tilts:
+            kernel.do(put(kernel.output("steepest tilt", ()), read(TILT)))
 
     def _search(self, centre: Array, scale: Array) -> None:
         """Leaves the cloud's mass and the statistics' sums. A wide cloud starts again from the given window."""

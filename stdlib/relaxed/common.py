@@ -1,7 +1,8 @@
 """Clouds of which all paths have most in common, and differ only in some prices. The host works that part out once.
 
 On the window's grid, paths share a table with a row for each particle: its log weights at the steady prices, and its
-statistics. Gaussian laws whose curved statistics have steady prices share their covariance, and need no particles.
+statistics. The other prices tilt those weights. The kernel tells how steeply, so that the host can leave out rows that
+have none. Gaussian laws whose curved statistics have steady prices share their covariance, and need no particles.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from ctlc.compiler import arrays, graph, indexing
 from ctlc.compiler.arrays import Array, elementwise, flatten, matmul, read, scalar
 from ctlc.compiler.derivatives import Gradient
 from ctlc.compiler.graph import ONE, ZERO, Axis, Level, Node, position
-from ctlc.compiler.operations import add, apply, div, mul, sub, where
+from ctlc.compiler.operations import add, apply, div, mul, real, sub, where
 from ctlc.compiler.program import put
 from ctlc.stdlib.relaxed.hamiltonian import TEMPERATURE, Hamiltonian
 from ctlc.stdlib.relaxed.notation import local, shared
@@ -24,7 +25,8 @@ from ctlc.stdlib.structure.degrees import degree
 if TYPE_CHECKING:
     from ctlc.stdlib.relaxed.cloud import Cloud
 
-_ROW = Axis("cloud", "particles")  # by its name the innermost axis, so that sums along it stay in registers
+_ROW = Axis("cloud", "common rows")  # by its name the innermost axis, so that sums along it stay in registers
+TILT = local("cloud tilt")  # the most that one price has changed a log weight, from one end of the grid to the other
 
 
 def common_row(model: Hamiltonian) -> Array | None:
@@ -61,6 +63,15 @@ def _grid_row(model: Hamiltonian) -> Array:
     return arrays.substitute(flatten(parts), model.chart.actions)
 
 
+def tilted_entries(model: Hamiltonian) -> Array:
+    """For each statistic in a row, the entry whose weights its price tilts, or -1 if that price is steady."""
+    entries = arrays.build((model.chart.size,), real) if model.separable else scalar(0)
+    return flatten(
+        Statistic(each.mean, graph.const(-1) if each in model.steady else model.entry(entries, each)).array
+        for each in model.statistics.all
+    )
+
+
 def weigh_in_common(cloud: Cloud) -> None:
     """Leaves the cloud's mass and the statistics' sums, but no weights of particles."""
     columns, width = dict[Statistic, Node](), cloud.size
@@ -71,14 +82,20 @@ def weigh_in_common(cloud: Cloud) -> None:
 
 
 def _weigh_grid(cloud: Cloud, columns: dict[Statistic, Node], width: int) -> None:
-    model, table = cloud.model, shared("common table", "particles", width)
+    model, table = cloud.model, shared("common table", "common rows", width)
     values = {each: table.at(position(_ROW), column) for each, column in columns.items()}
-    gains = {s: mul(mul(div(-1, TEMPERATURE), model.price(s)), values[s]) for s in values if s not in model.steady}
+    slopes = {each: mul(div(-1, TEMPERATURE), model.price(each)) for each in values if each not in model.steady}
+    gains, tilt = {each: mul(slope, values[each]) for each, slope in slopes.items()}, graph.load(TILT)
+    for each, slope in slopes.items():
+        own = Statistic(each.mean, mul(apply("abs", slope), shared("common ranges", width).at(columns[each])))
+        steepest = arrays.reduce("greatest", flatten([own.array])).node
+        tilt = where(apply("lt", tilt, steepest), steepest, tilt)  # a path that has failed asks for no rows
     steady = arrays.build(cloud.group, lambda *entry: table.at(position(_ROW), *(entry or (0,))))
     logs = elementwise(add, steady, model.by_entry(gains))
     top = logs.map(lambda log: indexing.reduce("greatest", log, _ROW))
     weights = elementwise(weight, logs, top)
     cloud.kernel.do(
+        put(TILT, tilt),
         put(cloud.top, top),
         put(cloud.mass, weights.map(lambda each: indexing.reduce("sum", each, _ROW))),
         (store(s.mean, indexing.reduce("sum", mul(model.entry(weights, s), v), _ROW)) for s, v in values.items()),

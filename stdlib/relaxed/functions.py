@@ -17,7 +17,7 @@ from ctlc.compiler.program import Function
 from ctlc.stdlib.finite.closed_loop import is_costly
 from ctlc.stdlib.finite.policies import split
 from ctlc.stdlib.relaxed.actions import Chart, coordinate_count
-from ctlc.stdlib.relaxed.common import common_row
+from ctlc.stdlib.relaxed.common import common_row, tilted_entries
 from ctlc.stdlib.relaxed.hamiltonian import Hamiltonian, at_one_action
 from ctlc.stdlib.relaxed.notation import local, scaled
 
@@ -70,6 +70,7 @@ def host_functions(model: Hamiltonian, all_controls: list[Buffer]) -> list[Funct
         )
     if row := common_row(model):
         functions.append(function("common row", "What all paths share at a position.", {"rows": row}))
+        functions.append(Function("tilted entries", "What each price acts on.", {"entries": tilted_entries(model)}))
     for number, law in enumerate(problem.action_references):
         functions.append(_reference_function(model, law, f"reference {number}", function))
     return functions

@@ -6,9 +6,9 @@ import math
 
 from ctlc.compiler.graph import Node, const, integer
 from ctlc.compiler.operations import add, apply, is_finite, mul, sub, where
+from ctlc.stdlib.runtime.relaxed.common import FAINTEST
 
 PARTICLE = integer("particle")
-_FAINTEST = -24.0  # the log of a weight that counts for nothing
 _DEGREE, _POWER = 4, 16
 
 
@@ -22,7 +22,7 @@ def weight(log: Node, top: Node) -> Node:
     gap, root = sub(log, top), const(0)
     for n in reversed(range(_DEGREE + 1)):
         root = add(mul(root, gap), 1 / (math.factorial(n) * _POWER**n))
-    return where(apply("lt", gap, _FAINTEST), 0, apply("pow", root, _POWER))
+    return where(apply("lt", gap, FAINTEST), 0, apply("pow", root, _POWER))
 
 
 def times_weight(weight_: Node, value: Node) -> Node:

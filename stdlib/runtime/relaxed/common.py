@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections.abc import Callable
 
@@ -10,6 +11,42 @@ import numpy as np
 from ..model import Values
 
 Rows = Callable[[np.ndarray], np.ndarray]  # from positions (n, size) to their rows (n, columns)
+FAINTEST = -24.0  # the log of a weight that counts for nothing
+_RIVALS = 24  # rows with which each is compared
+_HEADROOM = 1.5  # times the steepest tilt of a launch, for which the next is prepared
+
+
+class Grid:
+    """A table of particles, in the order in which ever steeper tilts can give them weight.
+
+    Most of a wide window has none on any path. Launches leave those rows out, which changes no sum.
+    """
+
+    @np.errstate(all="ignore")
+    def __init__(self, table: np.ndarray, entries: np.ndarray) -> None:
+        """`entries` has, for each statistic, the entry whose weights its price tilts, or -1."""
+        size, ranges = table.shape[1] - len(entries), np.ptp(table, axis=0)
+        ranges[:size] = 0
+        tilting = size + np.flatnonzero((entries >= 0) & (ranges[size:] > 0))
+        logs, values = table[:, :size], table[:, tilting] / ranges[tilting]
+        rivals = slice(None, None, -(-len(table) // _RIVALS))
+        # A row counts for nothing until a tilt has made up what each rival leads it by, beyond the faintest weight.
+        leads, gains = logs[rivals, None] - logs + FAINTEST, np.abs(values[rivals, None] - values)
+        gains = gains @ (entries[tilting - size, None] == np.arange(size)).astype(float)
+        tilts = np.where(leads > 0, leads / gains, 0).max(axis=0).min(axis=1)
+        order = np.argsort(tilts, kind="stable")
+        self.buffers = {"common table": table[order], "common ranges": ranges}
+        self._tilts, self._lately = tilts[order].tolist(), 0
+
+    @property
+    def expected(self) -> int:
+        """The rows that the next launch will probably need."""
+        return self._lately or len(self._tilts)
+
+    def needed(self, tilt: float) -> int:
+        """The rows that a launch with this tilt did need."""
+        self._lately = max(bisect.bisect(self._tilts, _HEADROOM * tilt), self._lately - 2)
+        return bisect.bisect(self._tilts, tilt)
 
 
 def gaussian(rows: Rows, centre: np.ndarray, scale: np.ndarray, joint: bool) -> Values | None:
@@ -38,6 +75,6 @@ def gaussian(rows: Rows, centre: np.ndarray, scale: np.ndarray, joint: bool) -> 
 def unread(size: int, columns: int, particles: int, is_gaussian: bool, joint: bool) -> Values:
     """Inputs for a kernel that searches for each path's law by itself."""
     if not is_gaussian:
-        return {"common table": np.zeros((particles, columns))}
+        return {"common table": np.zeros((particles, columns)), "common ranges": np.zeros(columns)}
     found = {"common table": np.zeros(columns), "common volume": np.zeros(())}
     return found | ({"common covariance": np.zeros((size, size))} if joint else {})

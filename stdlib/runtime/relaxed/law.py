@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,6 +43,14 @@ class Step:
 
     def under(self, fit: Fit) -> Step:
         return Step(fit, self.effort, self.centre, self.scale, self.factor, self.damping, self.shortfall)
+
+
+class _Prepared(NamedTuple):
+    """The shared inputs and the integers of the step kernel, but for the fit and the time."""
+
+    inputs: dict[str, Tensor]
+    sizes: dict[str, int]
+    grid: common.Grid | None
 
 
 @dataclass(frozen=True)
@@ -89,15 +97,27 @@ class Engine:
     def launch(
         self, time: int, step: Step, arrivals: Tensor, paths: Paths, *flags: str, draw_moves: int = 8
     ) -> dict[str, Tensor]:
-        inputs, sizes = self.arguments(time, step, flags, paths.first, draw_moves)
-        inputs["arrival point"] = arrivals
+        run, (inputs, sizes, grid) = self.run, self._arguments(time, step, flags, paths.first, draw_moves)
+        inputs = {**inputs, **self._uploaded(time, step.fit), "arrival point": arrivals}
+        sizes = {**sizes, "step": time, "features": step.fit.features}
         own = Paths(paths.count, paths.seed, paths.sweep + _SWEEPS * (1 + (time >> self.halved)), paths.first)
-        return self.run.launch("step", self.precision, own, inputs, sizes)
+        if not grid:
+            return run.launch("step", self.precision, own, inputs, sizes)
+        while True:
+            sizes["common rows"] = grid.expected
+            found = run.launch("step", self.precision, own, inputs, sizes)
+            tilts = found["steepest tilt"]
+            if grid.needed(float(tilts[tilts.argmax()])) <= sizes["common rows"]:
+                return found
 
-    def arguments(
-        self, time: int, step: Step, flags: tuple[str, ...] = (), variant: int = 0, draw_moves: int = 8
-    ) -> tuple[dict[str, Tensor], dict[str, int]]:
-        """The shared inputs and the integers of the step kernel. All but the fit are kept, for steps that are alike."""
+    def _uploaded(self, time: int, fit: Fit) -> dict[str, Tensor]:
+        """Each time's latest fit is kept, since both sweeps and any tuning launch with it."""
+        if not (held := self._fits.get(time)) or held[0] is not fit:
+            held = self._fits[time] = fit, self.run.upload(fit.buffers, self.precision)
+        return held[1]
+
+    def _arguments(self, time: int, step: Step, flags: tuple[str, ...], variant: int, draw_moves: int) -> _Prepared:
+        """They are kept, for steps that are alike."""
         row, variant = self.run.facts["common row"], self._variant(time, variant)
         when = time if row and row["timed"] else time % 2 * self.halved
         key = (step.effort, step.centre.tobytes(), step.scale.tobytes(), step.damping, variant, when, flags, draw_moves)
@@ -105,11 +125,14 @@ class Engine:
             prepared = self._prepared(when, step, flags, variant, draw_moves)
             if self.shape.together == 1:  # a correlation is each step's own
                 self._keep(key, prepared)
-        inputs = prepared[0] | self.run.upload(step.fit.buffers, self.precision)
-        return inputs, prepared[1] | {"step": time, "features": step.fit.features}
+        return prepared
 
     @functools.cached_property
     def _kept(self) -> dict[tuple[Any, ...], Any]:
+        return {}
+
+    @functools.cached_property
+    def _fits(self) -> dict[int, tuple[Fit, dict[str, Tensor]]]:
         return {}
 
     def _keep(self, key: tuple[Any, ...], value: Any) -> None:
@@ -117,22 +140,25 @@ class Engine:
             self._kept.clear()
         self._kept[key] = value
 
-    def _prepared(
-        self, time: int, step: Step, flags: tuple[str, ...], variant: int, draw_moves: int
-    ) -> tuple[dict[str, Tensor], dict[str, int]]:
+    def _prepared(self, time: int, step: Step, flags: tuple[str, ...], variant: int, draw_moves: int) -> _Prepared:
         buffers, sizes = self._cloud(step, variant)
         sizes |= {flag: int(flag in flags) for flag in _FLAGS}
         sizes |= {"draw moves": 1 + draw_moves, "paired": int(self.paired)}
         buffers["noise shares"] = _NOISE_SHARES[time % 2 if self.halved else 2]
+        grid = None
         if row := self.run.facts["common row"]:
             shape, found = self.shape, self._common(time, step.effort, buffers, flags)
-            sizes |= {"sharing": int(bool(found)), "searching": int(not found)}
+            if isinstance(found, common.Grid):
+                grid, found = found, found.buffers
+            sizes |= {"sharing": int(bool(found)), "searching": int(not found), "common rows": sizes["particles"]}
             buffers |= found or common.unread(
                 shape.size, row["columns"], sizes["particles"], shape.gaussian, shape.together > 1
             )
-        return self.run.upload(buffers, self.precision), sizes
+        return _Prepared(self.run.upload(buffers, self.precision), sizes, grid)
 
-    def _common(self, time: int, effort: Effort, buffers: Values, flags: tuple[str, ...]) -> Values | None:
+    def _common(
+        self, time: int, effort: Effort, buffers: Values, flags: tuple[str, ...]
+    ) -> Values | common.Grid | None:
         """What the clouds of all paths share, or None if each must search for its law."""
         centre, scale, gaussian = buffers["window centre"], buffers["window scale"], self.shape.gaussian
         if "drawing" in flags or not (gaussian or (effort.wide and effort.looks == 1 and "detailed" not in flags)):
@@ -148,7 +174,8 @@ class Engine:
             if gaussian:  # exact, in any window
                 found = common.gaussian(rows, centre, scale, self.shape.together > 1)
             else:
-                found = {"common table": rows(centre + scale * buffers["cloud offsets"])}
+                entries = self.run.call("tilted entries")["entries"]
+                found = common.Grid(rows(centre + scale * buffers["cloud offsets"]), entries)
             self._keep(key, found)
         return found
 
