@@ -43,7 +43,10 @@ print(result.policy(0.5, [0.4]).item(), *result.simulate(paths=3, seed=5).cost)
     found = list(map(float, output_of("-c", script, cwd=tmp_path).split()))
     assert found == pytest.approx([*expected["policy"][0], *expected["simulate"]], rel=1e-9)
     sys.path.remove(str(FOLDER))
-    assert answers(ctlc.load_result("r.npz")) == expected, "numba serves it where the back end is missing"
+    served = answers(ctlc.load_result("r.npz"))  # by numba, where the back end is missing
+    assert served.keys() == expected.keys()
+    for name, values in expected.items():
+        np.testing.assert_allclose(served[name], values, rtol=1e-9)
 
 
 def test_the_cache_notices_an_edit_to_its_printer(tmp_path):

@@ -13,6 +13,7 @@ from ..errors import SolveError, SpecError
 from ..finite.rollouts import ESTIMATES, Moments, Rollouts
 from ..finite.step_bias import coarse_step_warnings, step_bias
 from ..memory import require_room
+from ..numerics.blas import one_blas_thread
 from ..options import PATH_COUNT, Rule, positive, whole
 from ..result import Estimate, Result
 from ..run import Run
@@ -36,6 +37,7 @@ _HOT = 1e12  # a temperature at which the Gibbs law is the reference law
 _BATCH = 1 << 14
 
 
+@one_blas_thread(with_scipy=True)
 def solve(run: Run, start: Result | None = None) -> Result:
     require_room(256 * run.steps)  # a record of some hundred paths
     entropy = float(run.call("settings")["entropy"])

@@ -13,6 +13,7 @@ from ..endless.chains import Chains, NotFinite
 from ..endless.mixing import PILOT_CHAINS, NotSettled, require_one_class, settle
 from ..endless.time_step import FIRST_GUESS, SCOUTS, first_step, has_step
 from ..errors import SolveError
+from ..numerics.blas import one_blas_thread
 from ..options import Rule, whole
 from ..policy import Formula
 from ..policy.extrapolated import ExtrapolatedPolicy
@@ -33,6 +34,7 @@ _HEAP = 24 << 20  # bytes
 _LONGEST_DISCOUNT = 1 << 17  # steps, that can be simulated to the end
 
 
+@one_blas_thread()
 def solve(run: Run, start: Result | None = None) -> Result:
     # Once it has freed a block this large, glibc keeps the iterations' arrays, and does not fault their pages in anew.
     np.empty(_HEAP, np.uint8)

@@ -14,6 +14,7 @@ from ..endless.chains import CHAIN_OPTIONS, FLOAT32_RANGE, Chains, fits_float32
 from ..endless.mixing import PILOT_CHAINS, Mixing, require_one_class
 from ..endless.time_step import choose_step, has_step
 from ..errors import SolveError, located
+from ..numerics.blas import one_blas_thread
 from ..options import Rule
 from ..policy import Formula
 from ..result import Result
@@ -37,6 +38,7 @@ def _fraction(value: Any) -> float:
 OPTIONS: dict[str, Rule] = CHAIN_OPTIONS | {"trace": _fraction}
 
 
+@one_blas_thread()
 def solve(run: Run, kind: type[Equations]) -> Result:
     sweeps = itertools.count()
     if has_step(run):
