@@ -51,6 +51,13 @@ def test_a_warm_optimisation_needs_no_compiler(tmp_path):
     assert solved_elsewhere(spec) == (cold, [])
 
 
+def test_a_warm_riccati_needs_no_compiler(tmp_path):
+    spec = tmp_path / "regulator.ctl"
+    spec.write_text(STEERING.replace("learn u = 0", "control u") + "solve riccati")
+    solved_elsewhere(spec)
+    assert solved_elsewhere(spec) == (pytest.approx(2), [])
+
+
 def test_no_algorithm_is_generated_before_it_is_solved_with(cache):
     ctlc.compile(source=STEERING)
     assert list(cache.glob("model_*")) and not list(cache.glob("kernels_*")) and not list(cache.glob("algorithm_*"))

@@ -1,10 +1,11 @@
 """What ten times the paths, steps or particles costs in time, and a forward run in memory."""
 
 import re
-from collections.abc import Iterator
+import tracemalloc
+from collections.abc import Callable, Iterator
 from functools import partial
 
-from timing import SPECS, best_time, duration, python
+from timing import SPECS, best_time, duration
 
 import ctlc
 
@@ -24,11 +25,15 @@ _GROWING = [
     ("chain", {"length": 2000}, "length"),
     ("three_states", {"episodes": 1024}, "episodes"),
 ]
-_PEAK_MEMORY = """
-import ctlc, resource
-ctlc.compile(source={source!r}, backend={backend!r}).solve(device={device!r}, **{options!r})
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
-"""
+
+
+def _peak_memory(solve: Callable[[], object]) -> str:
+    """Of what numpy and Python allocate."""
+    tracemalloc.start()
+    solve()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return f"{peak / 1e6:.1f} MB"
 
 
 def _grown(spec: str, options: dict[str, int], size: str, factor: int) -> tuple[str, dict[str, int]]:
@@ -43,9 +48,8 @@ def rows(settings: Settings) -> Iterator[Row]:
         times, megabytes = [], []
         for source, grown in (_grown(spec, options, size, factor) for factor in (1, 10)):
             solver = ctlc.compile(source=source, backend=settings.backend)
-            times.append(best_time(partial(solver.solve, device=settings.device, **grown), 1))
-            if spec == "heston":
-                script = _PEAK_MEMORY.format(source=source, options=grown, **vars(settings))
-                megabytes.append(f"{int(python('-c', script))} MB")
+            solve = partial(solver.solve, device=settings.device, **grown)
+            times.append(best_time(solve, 1))
+            megabytes += [_peak_memory(solve)] if spec == "heston" and settings.backend == "numba" else []
         growth = f"{times[1] / times[0]:.1f} times {duration(times[0])}"
         yield {"Spec": spec, "Ten times the": size, "Time": growth, "Memory": " to ".join(megabytes)}

@@ -133,7 +133,7 @@ def iteration_time(solve: Solve) -> float:
         solve(iterations=4, callback=lambda told: ends.append(time.perf_counter()) if told.phase == "solving" else None)
         return ends[3] - ends[0]
 
-    return min(three_iterations() for _ in range(2)) / 3
+    return min(three_iterations() for _ in range(6)) / 3
 
 
 def gears(name: str, paths: int) -> Workload:

@@ -111,8 +111,26 @@ def _compiled(function: Callable[..., bool], arrays: Sequence[str], integers: in
     module = llvm.parse_assembly(compiled.inspect_llvm())
     module.get_function(compiled.native_name).name = "entry"
     module.link_in(llvm.parse_assembly(_unpacking(len(arrays), integers)))
+    if not _stands_alone(module):
+        _drop_unreachable_errors(module)
+    return _machine().emit_object(module), _stands_alone(module)
+
+
+def _stands_alone(module: Any) -> bool:
     called = [each.name for each in module.functions if each.is_declaration and not each.name.startswith("llvm.")]
-    return _machine().emit_object(module), all(hasattr(ctypes.pythonapi, name) for name in called)
+    return all(hasattr(ctypes.pythonapi, name) for name in called)
+
+
+def _drop_unreachable_errors(module: Any) -> None:
+    """numba tests each call for an exception. LLVM sees that there can be none only in functions that are internal."""
+    for function in module.functions:
+        if not function.is_declaration and function.name != "unpacking":
+            function.linkage = "internal"
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_ipsccp_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.run(module, llvm.create_pass_builder(_machine(), llvm.create_pipeline_tuning_options()))
 
 
 def _unpacking(arrays: int, integers: int) -> str:
