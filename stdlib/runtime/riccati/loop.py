@@ -159,7 +159,8 @@ def recede(
             _product(work, width, half, cost + below, cost + below + padded, gain, actions, actions, size)
             _product(work, width, closed_cost, cost, gain, half, actions, size, 0)
             _product(work, width, closed_cost, closed_cost, cost + below, gain, actions, size, 0)
-            for at in range(motion, closed_motion, area):
+            for m in range(count):  # a range whose step varies could raise, and the code could then not be kept
+                at = motion + m * area
                 _product(work, width, at + count * area, at, at + below, gain, actions, size, size)
         so_far, moves = (cost, motion) if chooses else (closed_cost, closed_motion)
         for m in range(count):

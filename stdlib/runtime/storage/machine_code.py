@@ -136,12 +136,13 @@ def _drop_unreachable_errors(module: Any) -> None:
 def _unpacking(arrays: int, integers: int) -> str:
     module, word, count = ir.Module(), ir.IntType(64), arrays + integers
     pointer, truth = ir.PointerType(), ir.IntType(8)
-    entry = ir.Function(module, ir.FunctionType(truth, [pointer] * arrays + [word] * integers), "entry")
+    entry = ir.Function(module, ir.FunctionType(ir.IntType(1), [pointer] * arrays + [word] * integers), "entry")
     function = ir.Function(module, ir.FunctionType(truth, [pointer, word]), "unpacking")
     builder, (block, n) = ir.IRBuilder(function.append_basic_block()), function.args
     words = [builder.load(builder.gep(block, [word(i)], source_etype=word), typ=word) for i in range(2 * count)]
     for i in range(arrays):
         words[i] = builder.load(builder.inttoptr(builder.add(words[i], word(_DATA_OFFSET)), pointer), typ=word)
     values = [builder.add(words[i], builder.mul(n, words[count + i])) for i in range(count)]
-    builder.ret(builder.call(entry, [builder.inttoptr(each, pointer) for each in values[:arrays]] + values[arrays:]))
+    pointers = [builder.inttoptr(each, pointer) for each in values[:arrays]]
+    builder.ret(builder.zext(builder.call(entry, pointers + values[arrays:]), truth))
     return str(module)
