@@ -17,6 +17,7 @@ import numpy as np
 
 from ctlc.arguments import require_spec
 from ctlc.cache import Cache, digest, file_digests, source_digest, source_files
+from ctlc.stdlib.runtime.model import read_data
 from ctlc.stdlib.runtime.result import Result
 from ctlc.stdlib.runtime.solver import Loaded, Solver
 from ctlc.stdlib.runtime.spec import Spec
@@ -87,8 +88,7 @@ class _Compilation:
 
     def solver(self) -> Solver:
         stored = (self._cache.recall(self._key) if self._key else None) or self._store_model()
-        with np.load(io.BytesIO(self._cache.read(stored[1]))) as arrays:
-            model, data = self._cache.module(stored[0]).MODEL, dict(arrays)
+        model, data = self._cache.module(stored[0]).MODEL, read_data(io.BytesIO(self._cache.read(stored[1])))
         self._spec = Spec.unpacked(self._cache.read(stored[2]))
         reopen = functools.partial(_recompiled, self._spec, self._backend)
         return Solver(model, data, self._load, self._spec, self._backend, reopen)

@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -29,7 +29,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     return f"there is no {kind} called {name!r}; {advice}"
 
 
-def read_data(file: Path) -> Values:
+def read_data(file: Path | BinaryIO) -> Values:
     with np.load(file) as stored:
         return dict(stored)
 

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import functools
-import importlib.util
 import itertools
 import math
-import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -18,6 +16,7 @@ import numpy as np
 from ..device import Shape, Signature, sized
 from ..inspection import require_fit
 from ..model import Values
+from ..storage.optional_code import native_or_none
 
 STATES, ACTIONS = "all states", "decided actions"
 Arguments = tuple[Values, dict[str, int]]  # a kernel's inputs and its integers
@@ -39,12 +38,7 @@ class Decision:
 
     @functools.cached_property
     def compiled(self) -> Callable[..., bool] | None:
-        """None without numba, which a standalone package for another back end need not have."""
-        if not importlib.util.find_spec("numba") or os.environ.get("NUMBA_DISABLE_JIT", "0") != "0":
-            return None
-        from ..storage.machine_code import native
-
-        return native(self.loops, ["float64"] * 4 + ["int64"], 3, Path(__file__).parent, brief=True)
+        return native_or_none(self.loops, ["float64"] * 4 + ["int64"], 3, Path(__file__).parent, brief=True)
 
 
 class Coefficients:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import functools
-import importlib.util
 import math
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from ..storage.optional_code import native_or_none
 from .recursions import Feedback, Stage, closed, gibbs_law, hamiltonian, is_definite, spread_out
 
 LARGEST = 1e280  # of a value
@@ -80,12 +79,7 @@ def _is_compiled(stage: Stage) -> bool:
 
 @functools.cache
 def _loop() -> Callable[..., bool] | None:
-    """None without numba, which a standalone package for another back end need not have."""
-    if not importlib.util.find_spec("numba") or os.environ.get("NUMBA_DISABLE_JIT", "0") != "0":
-        return None
-    from ..storage.machine_code import native
-
-    return native(riccati_loop, ["float64"] * 7, 12, Path(__file__).parent)
+    return native_or_none(riccati_loop, ["float64"] * 7, 12, Path(__file__).parent)
 
 
 def riccati_loop() -> Callable[..., bool]:
