@@ -7,11 +7,14 @@ the auto-vectoriser. The precision of lanes follows from the arrays they come fr
 import operator
 from collections.abc import Callable
 
+from ....stdlib.runtime.storage.machine_code import processor
 from .binding import ARRAY, INDEX, MASK, NOTHING, NUMBER, OUTPUT, REAL, WHOLE, define_operator, primitive
 from .emitter import INT32, INT64, Pointer, Value, constant, integers, loop, select, subroutine
 from .machine import lane_count as lane_count
 from .machine import native_count as native_count
 from .shuffles import sum_each
+
+_SLOW_GATHERS = processor()[0].startswith("znver")  # on AMD's Zen, plain loads are several times as fast
 
 
 def _contractible(function: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
@@ -105,10 +108,25 @@ def splat(array: Pointer, x: Value) -> Value:
     return x.to(array.element).broadcast(widths(array)[0])
 
 
+@subroutine("noinline")
+def _load_each(_: Value, array: Pointer, indices: Value) -> Value:
+    """A gather by plain loads, from an array that does not change. The first argument gives the type."""
+    pairs = indices.view(INT64)  # which halves the work of taking the indices out of their vectors
+    offsets = [half for n in range(pairs.count) for half in (pairs.lane(n) & 0xFFFFFFFF, pairs.lane(n) >> 32)]
+    parts = [(array + offset).load(1) for offset in offsets]
+    while len(parts) > 1:
+        parts = [a.shuffle(range(2 * a.count), b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
 @primitive(ARRAY, INDEX | WHOLE)
 def spread(array: Pointer, index: Value) -> Value:
-    """array[index] in every lane. With integer lanes, each lane reads its own element."""
-    return array.gather(index) if index.count else (array + index).load().broadcast(widths(array)[0])
+    """array[index] of an input, in every lane. With integer lanes, each lane reads its own element."""
+    if not index.count:
+        return (array + index).load().broadcast(widths(array)[0])
+    if _SLOW_GATHERS:
+        return _load_each(constant(array.builder, array.element, 0, index.count), array, index)
+    return array.gather(index)
 
 
 @primitive(ARRAY, INDEX | WHOLE)
