@@ -9,11 +9,13 @@ import numpy as np
 from ..device import Paths
 from ..errors import SpecError, located
 from ..model import Values
+from ..numpy_ops import Tensor
 from ..run import Run
 from .logs import Logs
 from .posterior import Posterior, believing, by_name, labels
 
 _NUMBERS_AT_ONCE = 1 << 26  # well within a kernel's 32-bit indices
+_ABREAST, _FEWEST_PATHS, _MOST_TURNS = 32, 4096, 128
 _ROUNDING = 1e-12
 
 
@@ -42,15 +44,24 @@ def misfits(run: Run, logs: Logs, found: Values, posterior: Posterior) -> list[s
 def _statistics(run: Run, logs: Logs) -> Values:
     most, totals = max(1, _NUMBERS_AT_ONCE // (logs.states[0].size + logs.actions[0].size)), dict[str, np.ndarray]()
     for first in range(0, len(logs.states), most):
-        states, actions = logs.states[first : first + most], logs.actions[first : first + most]
-        inputs = {"logged states": states, "logged actions": actions, "episode number": np.arange(len(states))}
-        sizes = {"episodes": len(states), "steps": run.steps, "points": run.steps + 1}
-        found = run.launch("logged", "float64", Paths(len(states), 0, 0), run.upload(inputs, "float64"), sizes)
+        found = _launch(run, logs.states[first : first + most], logs.actions[first : first + most])
         totals = {name: totals.get(name, 0) + run.device.to_numpy(each) for name, each in found.items()}
     if not all(np.isfinite(each).all() for each in totals.values()):
         logs.require_finite(run)
         _require_defined(run, logs)
-    return totals
+    gram = np.triu(totals["gram"])
+    return totals | {"gram": gram + np.triu(gram, 1).T}
+
+
+def _launch(run: Run, states: np.ndarray, actions: np.ndarray) -> dict[str, Tensor]:
+    """Each group of `_ABREAST` paths goes through its own stretch of the steps, in as many turns as the others."""
+    count, points = len(states) * run.steps, len(states) * (run.steps + 1)
+    turns = min(1 + count // _FEWEST_PATHS, _MOST_TURNS)
+    firsts = (np.arange(0.0, count, turns * _ABREAST)[:, None] + np.arange(_ABREAST)).ravel()
+    inputs = {"logged states": states.reshape(points, -1), "logged actions": actions.reshape(count, actions.shape[-1])}
+    sizes = {"transitions": count, "points": points, "steps": run.steps, "turns": turns, "abreast": _ABREAST}
+    given = run.upload(inputs | {"first transition": firsts}, "float64")
+    return run.launch("logged", "float64", Paths(len(firsts), 0, 0), given, sizes)
 
 
 def _require_defined(run: Run, logs: Logs) -> None:
