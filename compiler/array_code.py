@@ -86,7 +86,8 @@ class ArrayCode:
         """The name of a new array with the elements of `array`, and a last dimension over paths if `per_path`."""
         extra = (PATHS,) if per_path else ()
         axes = own_axes(array.shape)
-        values = {index: self.aligned(node, (*axes.values(), *extra)) for index, node in array.cells.items()}
+        cells = {index: node for index, node in array.cells.items() if node is not graph.ZERO}
+        values = {index: self.aligned(node, (*axes.values(), *extra)) for index, node in cells.items()}
         name = self.bind("array", f"xp.zeros({tuple_text([*map(self.size, array.shape), *map(self.extent, extra)])})")
         for index, value in values.items():
             subscript = ", ".join(":" if dim in axes else str(each.data) for dim, each in enumerate(index))

@@ -83,6 +83,13 @@ def _time_step_first(params: list[Param]) -> list[Param]:
     return [*others[:after], step, *others[after:]]
 
 
+def _source(key: Buffer | str) -> str:
+    """A single param is taken out of its array, since numpy is ten times as fast on scalars."""
+    if isinstance(key, str):
+        return f"sizes[{key!r}]"
+    return f"values[{key.name!r}]{'[()]' * (key.level == Level.FIXED and not key.shape)}"
+
+
 def _entries(entries: list[str]) -> str:
     return "".join(textwrap.indent(f"{entry},\n", "    ") for entry in entries)
 
@@ -94,10 +101,7 @@ class _Writer:
 
     def function(self, function: Function) -> str:
         """Defines a function, and returns its name."""
-        code = ArrayCode(
-            Names(["xp", "values", "sizes", "float"]),
-            lambda key: f"sizes[{key!r}]" if isinstance(key, str) else f"values[{key.name!r}]",
-        )
+        code = ArrayCode(Names(["xp", "values", "sizes", "float"]), _source)
         results = [f"{key!r}: {code.array(array, function.per_path)}" for key, array in function.results.items()]
         summary = [f'"""{function.summary}"""'] if function.summary else []
         name = self._names.fresh(function.name)

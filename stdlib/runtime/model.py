@@ -40,10 +40,10 @@ def host_draws(draws: Iterable[tuple[str, tuple[int, ...], str]], count: int, ge
     return {name: laws[law]((*shape, count)) for name, shape, law in draws}
 
 
+@np.errstate(all="ignore")
 def evaluate(function: Generated, values: Mapping[str, Any], sizes: Mapping[str, Any] | None = None) -> Values:
     try:
-        with np.errstate(all="ignore"):
-            return function(numpy_ops, values, sizes or {})
+        return function(numpy_ops, values, sizes or {})
     except MemoryError as error:
         raise SolveError(f"there is not enough memory for this run ({error}); {ADVICE}") from None
 
@@ -111,7 +111,7 @@ class Model:
                 value = _fitted(rule, overrides[rule.name])
             else:
                 value = data[rule.name] if rule.compute is None else evaluate(rule.compute, values)["value"]
-            if rule.settable and np.isnan(value).any():
+            if rule.settable and np.count_nonzero(np.isnan(value)):
                 raise SpecError(
                     located(rule.place, f"{rule.name} is not a number", "check the values that it is given")
                 )
@@ -126,14 +126,16 @@ def _fitted(rule: ParamRule, value: np.ndarray) -> np.ndarray:
         wanted = f"has shape {list(rule.shape)}" if rule.shape else "is a single number"
         message = f"{rule.name} {wanted}, but the value given has shape {list(value.shape)}"
         raise SpecError(located(rule.place, message, "shapes are fixed when the spec is compiled"))
-    return np.array(np.broadcast_to(value, rule.shape), order="C")
+    fitted = np.empty(rule.shape)
+    fitted[...] = value
+    return fitted
 
 
 def _require(condition: Condition, values: Values) -> None:
     steps = 1 if condition.last_step is None else int(values.get("step count", 0)) + 1 + condition.last_step
     require_room(_ARRAYS_OF_A_CONDITION * steps)
     holds, *figures = evaluate(condition.holds, values, {"steps": steps}).values()
-    if not holds.all():
+    if np.count_nonzero(holds) < holds.size:
         message = condition.message.format(*map(float, figures)) if figures else condition.message
         when = "" if condition.last_step is None else f" at t = {holds.argmin() * values['time step']:g}"
         raise SpecError(located(condition.place, message + when, _CHECK_PARAMS))

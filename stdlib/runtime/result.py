@@ -6,7 +6,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,15 @@ from .storage.archive import File
 
 FUNCTIONS = ("policy", "simulate", "adjoint", "q", "h", "grad_h", "eigenfunctions", "gain")
 INPUTS = ("spec", "params", "options", "backend")
+Record = TypeVar("Record")
+
+
+def replaced(record: Record, **fields: Any) -> Record:
+    """As `dataclasses.replace` but without `__init__`, which for a result takes a good part of a small solve."""
+    copy, held = object.__new__(type(record)), vars(record)
+    assert fields.keys() <= held.keys()
+    vars(copy).update(held, **fields)
+    return copy
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from .device import Device, Paths
 from .errors import SpecError
 from .model import Model, Values, evaluate
 from .numpy_ops import Tensor
-from .result import Result
+from .result import Result, replaced
 from .watch import Watch
 
 if TYPE_CHECKING:
@@ -58,11 +58,11 @@ class Run:
         timing = {name: float(self.values[name]) for name in TIMING if name in self.values}
         return {"algorithm": self.algorithm, "params": self.overrides, "options": self.options, "timing": timing}
 
-    def signed(self, result: Result) -> Result:
-        """A result with the inputs that it came from."""
+    def signed(self, result: Result, **fields: Any) -> Result:
+        """A result with the inputs that it came from, and with other `fields` if given."""
         assert self.solver
         spec, backend, params = self.solver.spec, self.solver.backend, self.model.settable(self.values)
-        return replace(result, spec=spec, backend=backend, params=params, options=dict(self.options))
+        return replaced(result, spec=spec, backend=backend, params=params, options=dict(self.options), **fields)
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -83,13 +83,13 @@ class Run:
     def with_params(self, params: Mapping[str, Any] | None) -> Run:
         overrides = self.overrides | as_values(params, self.device)
         values = self.model.resolve(self.data, overrides) if params else self.values
-        return replace(self, overrides=overrides, values=values, callback=None, _fixed={})
+        return replaced(self, overrides=overrides, values=values, callback=None, _fixed={})
 
     def with_timing(self, steps: int | None = None, dt: float | None = None) -> Run:
         """The same params on another grid."""
         given = {"step count": steps, "time step": dt}
         timing = {name: np.array(float(value)) for name, value in given.items() if value is not None}
-        return replace(self, values=self.values | timing, _fixed={})
+        return replaced(self, values=self.values | timing, _fixed={})
 
     def tell(self, phase: str, fraction: float, iteration: int | None = None, value: float | None = None) -> bool:
         """Reports progress, and returns whether the callback has just asked to stop."""

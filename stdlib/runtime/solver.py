@@ -8,7 +8,6 @@ import importlib
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -19,7 +18,7 @@ from .errors import SolveError, SpecError, located
 from .inspection import Inspected
 from .model import Model, SolveLine, Values, evaluate, read_data, unknown
 from .options import COMMON, Rule, positive
-from .result import Result
+from .result import Result, replaced
 from .run import Progress, Run, as_values
 from .sharding import sharded
 from .spec import Spec
@@ -122,15 +121,15 @@ class Solver:
             ) from None
         run, driver = self._run(name, params, device), self._load(name).driver
         line = next((line for line in self._model.solves if line.algorithm == name), None)
-        checked = checked_options(name, driver.OPTIONS, line, run.values, options)
-        run = replace(run, options=checked, callback=callback, watch=watch)
+        run.options = checked_options(name, driver.OPTIONS, line, run.values, options)
+        run.callback, run.watch = callback, watch
         arguments = [] if start is None else [_checked_start(name, driver, start)]
         run = run if start is None else _inspected(run)
         sharing = (sharded if distributed else contextlib.nullcontext)(run.device)
         try:  # drivers look for numbers that are not finite themselves
             with np.errstate(all="ignore"), watch.running(not distributed), sharing as opened:
-                result = driver.solve(replace(run, device=opened), *arguments)
-                return run.signed(replace(result, stopped=watch.stopped, warnings=watch.warnings() + result.warnings))
+                result = driver.solve(replaced(run, device=opened), *arguments)
+                return run.signed(result, stopped=watch.stopped, warnings=watch.warnings() + result.warnings)
         except MemoryError as error:
             raise SolveError(
                 f"there is not enough memory for this run; use fewer steps or particles ({error})"
@@ -153,7 +152,7 @@ class Solver:
         if not all(0 < value < math.inf for value in timing.values()):
             raise ValueError("the time step and the number of steps must be positive")
         run = self._run(algorithm, params, device)
-        return _inspected(replace(run, options=options, values=run.values | as_values(timing, run.device)))
+        return _inspected(replaced(run, options=options, values=run.values | as_values(timing, run.device)))
 
     def decision(self, algorithm: str, name: str) -> Decision:
         return self._load(algorithm).decisions().DECISIONS[name]
@@ -164,7 +163,7 @@ class Solver:
         opened = loaded.kernels.open_device(device)
         overrides = as_values(params, opened)
         values = self._model.resolve(self._data, overrides)
-        model = replace(self._model, algorithms={algorithm: loaded.algorithm.ALGORITHM})
+        model = replaced(self._model, algorithms={algorithm: loaded.algorithm.ALGORITHM})
         return Run(model, self._data, algorithm, opened, overrides, values, {}, solver=self)
 
     def learner(
@@ -184,15 +183,15 @@ class Solver:
         run, module = self._run("pege", params, device), self._load("pege").driver.learner  # the same for all four
         name, options, saved = module.choose(self._model, algorithm, options, resume)
         line = next((line for line in self._model.solves if line.algorithm == name and not saved), None)
-        model = replace(self._model, algorithms={name: run.model.algorithms["pege"]})
+        model = replaced(self._model, algorithms={name: run.model.algorithms["pege"]})
         checked = checked_options(name, module.schedules.RULES[name], line, run.values, options)
-        return module.Learner(replace(run, model=model, algorithm=name, options=checked), saved)
+        return module.Learner(replaced(run, model=model, algorithm=name, options=checked), saved)
 
 
 def _inspected(run: Run) -> Run:
     """For a run whose kernels get arrays that may have come from a file."""
     device: Any = Inspected(run.device)
-    return replace(run, device=device)
+    return replaced(run, device=device)
 
 
 def _package_solver(package: str) -> Solver:
