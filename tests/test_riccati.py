@@ -52,6 +52,37 @@ def test_a_deterministic_plan_is_the_least_squares_one():
     assert r.policy(0, 2.0) == pytest.approx(plan[:1])
 
 
+def test_planning_again_with_other_params_for_short_and_long_states():
+    solver = ctlc.compile(
+        source="""
+        param A = zeros([9, 9])
+        param start = zeros(9)
+        state y = 2
+        state x[9] = start
+        control u[2]
+        horizon 3
+        next y = y + x[t] - u[1]
+        next x = A @ x + t * u[0] + y
+        cost running = sum((x[1:] - x[:-1] - t)^2) + u @ u
+        cost terminal = (sum(x) - y)^2"""
+    )
+
+    def residuals(actions, a, x):
+        y, found = 2.0, []
+        for t, u in enumerate(actions.reshape(3, 2)):
+            found += [*(np.diff(x) - t), *u]
+            x, y = a @ x + t * u[0] + y, y + x[t] - u[1]
+        return np.array([*found, x.sum() - y])
+
+    for drawn in np.random.default_rng(0).normal(size=(2, 10, 9)):
+        a, start = drawn[1:] / 3, drawn[0]
+        offset = residuals(np.zeros(6), a, start)
+        plan, (least,), *_ = np.linalg.lstsq(np.array([residuals(e, a, start) - offset for e in np.eye(6)]).T, -offset)
+        r = solver.solve("riccati", params={"A": a, "start": start})
+        assert r.value.mean == pytest.approx(least)
+        assert r.policy(0, [2, *start]) == pytest.approx(plan[:2])
+
+
 CONTINUOUS = """
     param price = 1
     state x[2] ~ normal([1, 0], 0.3)
@@ -242,6 +273,8 @@ def test_other_problems_are_refused_at_their_term(lines, message):
         ("horizon inf\ndx = x dt\ncost running = x^2 + u^2", "not stabilisable"),
         ("horizon inf\ndx = (x + u) dt + 2 * u dW\ncost running = x^2 + u^2", "not stabilisable"),
         ("horizon 1\ndx = u dt\ncost running = u^2\nentropy 1\nreference u ~ gibbs(-u^2)", "cannot be normalised"),
+        ("horizon 1\ndx = (sqrt(0.505 - t) * x + u) dt\ncost running = u^2", "dynamics at t = 0.51 is not finite"),
+        ("param q = -1\nhorizon 1\ndx = u dt\ncost running = u^2 + log(q) * x", "running cost is not finite"),
     ],
 )
 def test_problems_without_an_answer_name_the_cause(lines, message):

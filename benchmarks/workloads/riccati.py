@@ -9,9 +9,10 @@ from timing import SPECS, best_time
 
 import ctlc
 
-from . import Workload
+from . import Solve, Workload
 
 HORIZON, SIGMA, PRICE = 2, 0.3, 0.1
+SIZES = [("riccati_4", 4, 100, 100), ("riccati_long", 4, 10000, 5), ("riccati_100", 100, 100, 5)]  # last, the repeats
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -41,14 +42,21 @@ def regulate(by_cholesky, steps, a, b):
     return gains, [value.sum() + constant for value, constant in (best, idle, fine)]
 
 
-def jax_time(d: int, steps: int) -> float:
+def replanning_time(repeats: int, solve: Solve) -> float:
+    """As in model-predictive control, each solve has other dynamics than the last."""
+    a = solve().params["A"]
+    changed = iter([{"A": a * (1 + n / 1e4)} for n in range(1 + repeats)])
+    return best_time(lambda: solve(params=next(changed)), repeats)
+
+
+def jax_time(d: int, steps: int, repeats: int) -> float:
     ours = ctlc.compile(SPECS / "regulated_chain.ctl", consts={"d": d, "n": steps}).solve()
     with jax.enable_x64(True):
         a, b = (jnp.asarray(ours.params[name]) for name in "AB")
         runs = [lambda way=way: jax.block_until_ready(regulate(way, steps, a, b)) for way in (True, False)]
         expected = [ours.value.mean, ours.baseline.mean, ours.value.mean + ours.step_bias.mean]
         assert np.allclose(runs[0]()[1], expected, rtol=1e-9), "the two sides must solve the same problem"
-        return min(map(best_time, runs))
+        return min(best_time(run, repeats) for run in runs)
 
 
 WORKLOADS = [
@@ -58,8 +66,9 @@ WORKLOADS = [
         "regulated_chain",
         d,
         f"{steps:,} steps, in float64 on both sides",
-        functools.partial(jax_time, d, steps),
+        functools.partial(jax_time, d, steps, repeats),
         consts={"d": d, "n": steps},
+        timed=functools.partial(replanning_time, repeats),
     )
-    for name, d, steps in (("riccati_4", 4, 100), ("riccati_long", 4, 10000), ("riccati_100", 100, 100))
+    for name, d, steps, repeats in SIZES
 ]

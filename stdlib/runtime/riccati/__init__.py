@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,12 @@ from ..finite.rollouts import Rollouts
 from ..finite.step_bias import coarse_step_warnings, halved
 from ..memory import path_width, require_room
 from ..options import Rule
-from ..result import Estimate, Result
+from ..result import Estimate, Result, replaced
 from ..run import Run
 from . import stationary, sweeps
 from .matrices import Matrices
 from .policy import Endless, Policy, Quadratic, square_root
-from .recursions import Feedback, Stage, Unbounded, improve
+from .recursions import Feedback, Stage, Unbounded, are_finite, improve
 
 OPTIONS: dict[str, Rule] = {}
 _REPORT_BUDGET = 2e10  # arithmetic operations
@@ -28,7 +27,7 @@ _MOST_SHOWN_STEPS, _MOST_SETTLING_STEPS = 2000, 10**6
 
 
 def solve(run: Run) -> Result:
-    matrices = Matrices(replace(run, callback=None))
+    matrices = Matrices(replaced(run, callback=None))
     result = Result("riccati", run.seed, maximise=run.facts["sign"] < 0)
     return _finite(matrices, result) if run.facts["finite"] else _endless(matrices, result)
 
@@ -36,7 +35,7 @@ def solve(run: Run) -> Result:
 def _finite(matrices: Matrices, result: Result) -> Result:
     require_room(4 * matrices.run.steps * path_width(matrices.run.facts) ** 2)  # a gain for each step
     run, blocks, feedback = matrices.run, matrices.blocks(), _idle(matrices, matrices.run.steps)
-    best = plain = idle = matrices.terminal
+    best = plain = idle = terminal = matrices.terminal()
     for steps in reversed(blocks):
         stage, rows = matrices.stages(steps), slice(steps.start, steps.stop)
         best, found = sweeps.optimise(stage, best, len(steps)) or _step_by_step(run, stage, best, steps)
@@ -55,24 +54,23 @@ def _finite(matrices: Matrices, result: Result) -> Result:
 
     def step_bias() -> Estimate | None:
         """The exact change in value when each feedback serves two steps of half the length."""
-        fine = matrices.retimed(halved(run))
-        form = fine.terminal
+        fine, form = matrices.retimed(halved(run)), terminal
         for steps in reversed(fine.blocks()):
             form = sweeps.evaluate(fine.stages(steps), feedback, form, steps, hold=2)
             run.watch.check()
-        return _at_start(matrices, form - plain) if np.isfinite(form).all() else None
+        return _at_start(matrices, form - plain) if are_finite(form) else None
 
     reports, paths = _reports(matrices, final_moments if matrices.starts is None else None, lambda: rollouts)
     value = _at_start(matrices, plain)
     bias = step_bias() if run.facts["halves"] else None
-    return replace(
+    return replaced(
         result,
         paths=paths,
         value=value,
         step_bias=bias,
         warnings=coarse_step_warnings(bias, value, run.steps),
         objective=_at_start(matrices, best),
-        baseline=_at_start(matrices, idle) if np.isfinite(idle).all() else None,
+        baseline=_at_start(matrices, idle) if are_finite(idle) else None,
         reports=reports,
         policy=policy,
         simulate=rollouts.simulate,
@@ -112,7 +110,7 @@ def _endless(matrices: Matrices, result: Result) -> Result:
         return _at_start(matrices, found.value) if average is None else Estimate(run.facts["sign"] * average / dt, 0.0)
 
     with contextlib.suppress(stationary.Unstable):
-        result = replace(result, baseline=estimate(stationary.evaluate(stage, _idle(matrices, 1)[0])))
+        result = replaced(result, baseline=estimate(stationary.evaluate(stage, _idle(matrices, 1)[0])))
     policy, rates = Policy.of(matrices, best.feedback[None]), stationary.rates(stage, best.feedback)
     step = 0.01 / (np.abs(rates).max() or 1) if stage.instant else 1.0
     settling = 1 / (step * min(-rates.real[rates.real < 0], default=0.1))
@@ -134,8 +132,8 @@ def _endless(matrices: Matrices, result: Result) -> Result:
         paths and stage.instant
     )
     h = Quadratic(run, matrices.centre, run.facts["sign"] * best.value)
-    result = replace(result, paths=paths, value=estimate(plain), objective=estimate(best), reports=reports)
-    return replace(result, warnings=warnings, policy=policy, simulate=endless.simulate, h=h.values, grad_h=h.gradients)
+    result = replaced(result, paths=paths, value=estimate(plain), objective=estimate(best), reports=reports)
+    return replaced(result, warnings=warnings, policy=policy, simulate=endless.simulate, h=h.values, grad_h=h.gradients)
 
 
 def _idle(matrices: Matrices, steps: int) -> Feedback:
@@ -149,7 +147,7 @@ def _unbounded(run: Run, when: str) -> SolveError:
 
 
 def _at_start(matrices: Matrices, value: np.ndarray) -> Estimate:
-    mean, starts = matrices.run.facts["sign"] * float(np.sum(value * matrices.initial_moments)) + 0.0, matrices.starts
+    mean, starts = matrices.run.facts["sign"] * float((value * matrices.initial_moments).sum()) + 0.0, matrices.starts
     return Estimate(mean, 0.0 if starts is None else float((starts @ value * starts).sum(1).std() / len(starts) ** 0.5))
 
 
@@ -172,10 +170,11 @@ def _reports(
         mean = found[1:, :1]
         # These points share the state's mean and covariance, so a quadratic has the same mean over them.
         offsets = square_root(found[1:, 1:] - mean @ mean.T) * matrices.states**0.5
-        points = matrices.centre[:, None] + mean + np.concatenate([offsets, -offsets], axis=1)
-        last = run.steps if run.facts["finite"] else 0
-        values = matrices.at("reports", range(last, last + 1), points)
+        points = np.zeros((matrices.states + matrices.actions, 2 * matrices.states))
+        points[: matrices.states] = matrices.centre[:, None] + mean + np.concatenate([offsets, -offsets], axis=1)
+        sizes = {"step": run.steps if run.facts["finite"] else 0, "paths": points.shape[1]}
+        values = run.call("reports", {"states and actions": points}, sizes)
         for name in exact:
-            value = values[name][0].mean(axis=-1)
+            value = values[name].mean(axis=-1)
             reports[name] = Estimate(value, np.zeros_like(value)) if value.ndim else Estimate(float(value), 0.0)
     return reports or None, paths

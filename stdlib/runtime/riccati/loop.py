@@ -148,6 +148,9 @@ def recede(
             _copy(work, costs, cost, width, at, both, size, size)
             _copy(work, costs, cost + below, width, at + size * both, both, actions, size)
             _copy(work, costs, cost + below + padded, width, at + size * both + size, both, actions, actions)
+            # Where an action is free, rounding in the value could pass for its price.
+            if chooses and not _inverse_root(work, width, cost + below + padded, root, opposite, actions):
+                return False
         for m in range(count if is_last or motion_stride else 0):
             at, own = n * motion_stride + m * size * both, motion + m * area
             _copy(work, motions, own, width, at, both, size, size)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import copy
-import functools
-
 import numpy as np
 
 from ..errors import SolveError, located
 from ..model import Values
+from ..result import replaced
 from ..run import Run
 from .noise import Draws, Entangled
-from .recursions import Stage, is_definite
+from .recursions import Stage, are_finite, is_definite
 
 _SAMPLED_STARTS, _NUMBERS_AT_ONCE = 1 << 22, 1 << 17
 
@@ -46,56 +44,21 @@ class Matrices:
 
     def retimed(self, run: Run) -> Matrices:
         """The same problem on another grid."""
-        other = copy.copy(self)
-        other.run, other._latest = run, None
-        return other
-
-    def at(self, name: str, steps: range, points: np.ndarray, **buffers: np.ndarray) -> Values:
-        """A generated function at some steps and at states that come one to a column, as (steps, ..., columns).
-
-        Actions are zero. Buffers have as many columns as each other, and a single state serves them all.
-        """
-        columns = max(each.shape[1] for each in (points, *buffers.values()))
-        shape, given = (len(steps), columns), Values()
-        points = np.concatenate([points, np.zeros((self.actions, points.shape[1]))])
-        for key, values in {"states and actions": points, **buffers}.items():
-            spread = np.empty((len(values), *shape))
-            spread[:] = values[:, None]
-            given[key.replace("_", " ")] = spread.reshape(len(values), len(steps) * columns)
-        given["step number"] = np.arange(steps.start, steps.stop, dtype=float).repeat(columns)
-        found = self.run.call(name, given, {"paths": len(steps) * columns})
-        return {key: np.rollaxis(each.reshape(*each.shape[:-1], *shape), -2) for key, each in found.items()}
-
-    def _along_axes(self, name: str, steps: range, size: int, draws: np.ndarray) -> Values:
-        """A function at the centre, for each unit direction and column of `draws`, as (steps, ..., size, columns)."""
-        count = draws.shape[1]
-        directions, draws = np.eye(size).repeat(count, axis=1), np.tile(draws, size)
-        found = self.at(name, steps, self.centre[:, None], unit_direction=directions, step_draws=draws)
-        return {key: values.reshape(*values.shape[:-1], size, count) for key, values in found.items()}
-
-    def _forms(self, name: str, steps: range, draws: np.ndarray) -> np.ndarray:
-        size = self.states + self.actions
-        found = self._along_axes(name, steps, size, draws)
-        forms = np.empty((len(steps), 1 + size, 1 + size, draws.shape[1]))
-        forms[:, 0, 0], forms[:, 1:, 1:] = found["value"][:, 0], found["curvature"] / 2
-        forms[:, 0, 1:] = forms[:, 1:, 0] = found["gradient"][:, :, 0] / 2
-        return forms
+        return replaced(self, run=run, _latest=None)
 
     def _form(self, name: str, step: int) -> np.ndarray:
-        return self._forms(name, range(step, step + 1), self._draws.centre)[0, ..., 0]
+        return self.run.call(name, {"centre": self.centre}, {"step": step})["value"]
 
-    @functools.cached_property
     def terminal(self) -> np.ndarray:
-        form = self._form("terminal", self.run.steps)[: 1 + self.states, : 1 + self.states].copy()
+        form = self._form("terminal", self.run.steps)
         self._require_finite([form], "the terminal cost", self.run.facts["costs"][-1])
         return form
 
-    @functools.cached_property
     def _reference(self) -> np.ndarray:
         """Minus the log density of the reference law, normalised here because gibbs(U) comes without its constant."""
         form, size = self._form("reference", 0), 1 + self.states
         precision, slope = 2 * form[size:, size:], 2 * form[size:, 0]
-        if not (np.isfinite(form).all() and is_definite(precision)):
+        if not (are_finite(form) and is_definite(precision)):
             place = self.run.facts["reference"]
             raise SolveError(located(place, "exp(-U) cannot be normalised", "U must grow in every direction"))
         form[0, 0] = (slope @ np.linalg.solve(precision, slope) - np.linalg.slogdet(precision / (2 * np.pi))[1]) / 2
@@ -124,46 +87,56 @@ class Matrices:
                 message = "riccati cannot find the exact moments of this noise, which combines several draws"
                 hint = "write it as a sum of terms with one noise each, or use solve langevin"
                 raise SolveError(located(self.run.facts["states"][0][2], message, hint)) from None
-            self._latest = steps, stage if varies else stage[0]
+            self._latest = steps, stage
         return self._latest[1]
 
     def _read(self, steps: range) -> Stage:
-        facts, settings, size = self.run.facts, self.run.call("settings"), 1 + self.states
-        instant, dt, centre = not facts["stepped"], self.run.dt if facts["stepped"] else 1.0, self.centre[:, None]
-
-        def offsets(draws: np.ndarray) -> np.ndarray:
-            found = self.at("move", steps, centre, step_draws=draws)["value"]
-            return (found if instant else found - centre)[:, :, None]
-
-        def slopes(draws: np.ndarray) -> np.ndarray:
-            return self._along_axes("move slopes", steps, self.states, draws)["value"].swapaxes(1, 2)
-
-        move, scatter = np.zeros((len(steps), size, size + self.actions)), np.zeros((len(steps), size, size))
-        move[:, 0, 0] = not instant
-        if facts["multiplicative"]:
-            move[:, 1:], noise = self._draws.moments(lambda each: np.concatenate([offsets(each), slopes(each)], axis=2))
-            shocks = np.insert(noise.swapaxes(0, 1), 0, 0, axis=2)
+        run, facts = self.run, self.run.facts
+        if facts["varies"]:
+            found = self._call("stage", steps, self._draws.centre)
+            found = {name: values[..., 0] for name, values in found.items()}
         else:
-            move[:, 1:, :1], noise = self._draws.moments(offsets)
-            move[:, 1:, 1:], loadings = slopes(self._draws.centre)[..., 0], noise[..., 0].swapaxes(0, 1)
-            scatter[:, 1:, 1:], shocks = loadings.mT @ loadings, np.zeros((len(steps), 0, *move.shape[1:]))
+            found = run.call("stage", {"centre": self.centre})
         if facts["noisy cost"]:
-            cost = self._draws.moments(functools.partial(self._forms, "running", steps), curved=True)[0]
-        else:
-            cost = self._forms("running", steps, self._draws.centre)[..., 0]
-        for what, place, arrays in (
-            ("the running cost", facts["costs"][0], [cost]),
-            ("the dynamics", facts["states"][0][2], [move, shocks, scatter]),
-        ):
-            for n, step in enumerate(steps if not all(np.isfinite(each).all() for each in arrays) else ()):
-                when = f" at t = {step * dt:g}" if facts["varies"] else ""
-                self._require_finite([each[n] for each in arrays], what + when, place)
-        heat, discount = float(settings["entropy"]) * dt, float(settings["discount"])
-        reference = self._reference if heat else 0.0
-        return Stage(cost, move, shocks, scatter, discount, heat, reference, not facts["continuous"], instant)
+            found["cost"] = self._moments("noisy cost", steps, curved=True)[0]
+        cost, (move, shocks, scatter) = found["cost"], self._motion(found, steps)
+        dt = run.dt if facts["stepped"] else 1.0
+        for n, step in enumerate(() if are_finite(cost, move, shocks, scatter) else steps):
+            own, when = (n, f" at t = {step * dt:g}") if facts["varies"] else (..., "")
+            self._require_finite([cost[own]], f"the running cost{when}", facts["costs"][0])
+            self._require_finite([move[own], shocks[own], scatter[own]], f"the dynamics{when}", facts["states"][0][2])
+        heat, discount = found["entropy"].item(0) * dt, found["discount"].item(0)
+        settings = heat, self._reference() if heat else 0.0, not facts["continuous"], not facts["stepped"]
+        return Stage(cost, move, shocks, scatter, discount, *settings)
+
+    def _motion(self, found: Values, steps: range) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The move, the shocks and the scatter."""
+        if self.run.facts["multiplicative"]:
+            move, factors = self._moments("noisy move", steps)
+            return move, np.moveaxis(factors, 0, -3), np.zeros((*move.shape[:-1], 1 + self.states))
+        move, loadings = found["move"], found.get("loadings")
+        if loadings is None:
+            move[..., :1], factors = self._moments("noisy move", steps)
+            loadings = np.moveaxis(factors[..., 0], 0, -1)
+        loadings = np.ascontiguousarray(loadings)  # for BLAS
+        return move, np.zeros((*move.shape[:-2], 0, *move.shape[-2:])), loadings @ loadings.mT
+
+    def _moments(self, name: str, steps: range, curved: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        own = ... if self.run.facts["varies"] else 0
+        return self._draws.moments(lambda draws: self._call(name, steps, draws)["value"][own], curved)
+
+    def _call(self, name: str, steps: range, draws: np.ndarray) -> Values:
+        """A generated function at some steps and for draws that come one to a column, as (steps, ..., columns)."""
+        count, columns = len(steps), draws.shape[1]
+        given = {
+            "step draws": np.tile(draws, count),
+            "step number": np.arange(steps.start, steps.stop, dtype=float).repeat(columns),
+        }
+        found = self.run.call(name, given | {"centre": self.centre}, {"paths": count * columns})
+        return {key: np.rollaxis(each.reshape(*each.shape[:-1], count, columns), -2) for key, each in found.items()}
 
     @staticmethod
     def _require_finite(arrays: list[np.ndarray], what: str, place: tuple[str, str]) -> None:
-        if not all(np.isfinite(each).all() for each in arrays):
+        if not are_finite(*arrays):
             hint = "look for a log or root of a negative number, or a division by zero"
             raise SolveError(located(place, f"a coefficient of {what} is not finite", hint))

@@ -10,7 +10,7 @@ import numpy as np
 
 OfDraws = Callable[[np.ndarray], np.ndarray]  # from draws (entries, n) to values (..., n)
 
-_DEVIATIONS = {"normal": 1.0, "uniform": 12**-0.5}
+MEANS, DEVIATIONS = {"normal": 0.0, "uniform": 0.5}, {"normal": 1.0, "uniform": 12**-0.5}
 # Lobatto's rule has nodes at the ends of a panel, so no jump can hide beside one.
 _NODES = np.array([-1, -((3 / 7) ** 0.5), 0, (3 / 7) ** 0.5, 1]) / 2 + 0.5
 _WEIGHTS = np.array([9, 49, 64, 49, 9]) / 180
@@ -35,7 +35,7 @@ class Draws:
 
     @functools.cached_property
     def centre(self) -> np.ndarray:
-        return np.array([0.5 * (law == "uniform") for law in self._entries]).reshape(-1, 1)
+        return np.array([MEANS[law] for law in self._entries]).reshape(-1, 1)
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
         rows = [rng.standard_normal(count) if law == "normal" else rng.random(count) for law in self._entries]
@@ -47,7 +47,7 @@ class Draws:
         if not len(self.centre):
             return middle, np.zeros((0, *middle.shape))
         if self.plain:
-            moves = np.diag([_DEVIATIONS[law] for law in self._entries])
+            moves = np.diag([DEVIATIONS[law] for law in self._entries])
             high = np.moveaxis(function(self.centre + moves), -1, 0) - middle
             if not curved:
                 return middle, high

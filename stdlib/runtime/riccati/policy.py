@@ -35,8 +35,12 @@ class Policy(Formula):
     def of(cls, matrices: Matrices, feedback: Feedback) -> Policy:
         """`feedback` has a leading dimension for the steps."""
         gains, covariances = feedback.gain, feedback.covariance
-        tables = {"offset": gains[..., 0], "gain": gains[..., 1:], "centre": np.tile(matrices.centre, (len(gains), 1))}
-        tables["spread"] = square_root(covariances) if covariances.any() else covariances
+        tables = {
+            "offset": gains[..., 0],
+            "gain": gains[..., 1:],
+            "centre": matrices.centre[None].repeat(len(gains), 0),
+        }
+        tables["spread"] = square_root(covariances) if np.count_nonzero(covariances) else covariances
         return cls(matrices.run, {f"feedback {name}": each for name, each in tables.items()}, {"knots": len(gains)})
 
     def drawn(self, step: int, states: np.ndarray, seed: int) -> np.ndarray:

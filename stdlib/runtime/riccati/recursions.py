@@ -66,6 +66,11 @@ class Feedback:
         return Feedback(self.gain[steps], self.covariance[steps])
 
 
+def are_finite(*arrays: np.ndarray) -> bool:
+    """On small arrays this is several times as fast as numpy's `all`."""
+    return b"\0" not in b"".join([np.isfinite(each).tobytes() for each in arrays])
+
+
 def is_definite(matrices: np.ndarray) -> bool:
     """Whether symmetric matrices are positive definite beyond doubt, in whatever units."""
     try:
@@ -137,7 +142,7 @@ def improve(stage: Stage, value: np.ndarray) -> tuple[np.ndarray, Feedback]:
 def gibbs_law(heat: float, curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The covariance of the best law of an action whose cost has this curvature, and what its spread adds in all."""
     if not heat:
-        return np.zeros_like(curvature), np.zeros(curvature.shape[:-2])
+        return np.zeros(curvature.shape), np.zeros(curvature.shape[:-2])
     try:
         np.linalg.cholesky(curvature)
     except np.linalg.LinAlgError:

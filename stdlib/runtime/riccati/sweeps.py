@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import functools
-import math
+import struct
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +15,15 @@ from .recursions import Feedback, Stage, closed, gibbs_law, hamiltonian, is_defi
 LARGEST = 1e280  # of a value
 LANES = 8  # the compiled loop pads the states and the actions to multiples of this
 _WIDEST_COMPILED = 512  # states and actions; beyond, BLAS on many cores is the better
+_ARRAYS, _INTEGERS = 7, 12  # that the loop takes
+_ARGUMENTS = struct.Struct(f"{_ARRAYS}Q{_INTEGERS}q{8 * (_ARRAYS + _INTEGERS)}x")
 _FEWEST_MERGED, _LEAST_MERGED_WORK = 12, 1e7  # steps, and their products
 
 
 def optimise(stage: Stage, value: np.ndarray, count: int) -> tuple[np.ndarray, Feedback] | None:
     """As `count` steps of `improve`, or None where that must decide, as when an action is free or gains unboundedly."""
     size, priced, actions = stage.size, stage.priced, stage.cost.shape[-1] - stage.size
-    if not (_is_compiled(stage) and is_definite(priced.cost[..., size:, size:])):
+    if not _is_compiled(stage):
         return None
     gains, spreads = np.empty((count, actions, size)), np.empty((count, actions, actions))
     value = _recede(priced, value, range(count), gains, 1, spreads)
@@ -38,7 +39,7 @@ def optimise(stage: Stage, value: np.ndarray, count: int) -> tuple[np.ndarray, F
 def evaluate(stage: Stage, feedback: Feedback, value: np.ndarray, steps: range, hold: int = 1) -> np.ndarray:
     """The value before some steps, from that after them. Step n follows `feedback[n // hold]`."""
     if _is_compiled(stage):
-        if feedback.covariance[steps[0] // hold : steps[-1] // hold + 1].any():
+        if np.count_nonzero(feedback.covariance[steps[0] // hold : steps[-1] // hold + 1]):
             stage = spread_out(stage, feedback.covariance[np.array(steps) // hold])
         return _recede(stage, value, steps, np.ascontiguousarray(feedback.gain), hold)
     for n, step in reversed(list(enumerate(steps))):
@@ -49,9 +50,8 @@ def evaluate(stage: Stage, feedback: Feedback, value: np.ndarray, steps: range, 
 def coast(stage: Stage, value: np.ndarray, count: int) -> np.ndarray:
     """The value `count` steps earlier, if every action is zero. Steps that are alike are merged in pairs."""
     size = stage.size
-    stage = replace(
-        stage, cost=stage.cost[..., :size, :size], move=stage.move[..., :size], shocks=stage.shocks[..., :size]
-    )
+    cost, move, shocks = stage.cost[..., :size, :size], stage.move[..., :size], stage.shocks[..., :size]
+    stage = Stage(cost, move, shocks, stage.scatter, stage.discount)
     while stage.cost.ndim == 2 and not stage.shocks.size and count > max(_FEWEST_MERGED, _LEAST_MERGED_WORK / size**3):
         move, scatter = stage.move @ stage.move, stage.scatter + stage.move @ stage.scatter @ stage.move.T
         if not np.abs(move).max() + np.abs(scatter).max() < LARGEST**0.25:  # though the cost may never see it
@@ -79,7 +79,7 @@ def _is_compiled(stage: Stage) -> bool:
 
 @functools.cache
 def _loop() -> Callable[..., bool] | None:
-    return native_or_none(riccati_loop, ["float64"] * 7, 12, Path(__file__).parent)
+    return native_or_none(riccati_loop, ["float64"] * _ARRAYS, _INTEGERS, Path(__file__).parent)
 
 
 def riccati_loop() -> Callable[..., bool]:
@@ -98,15 +98,14 @@ def _recede(
         motions = np.concatenate([stage.shocks, motions], axis=-3)
     if stage.discount != 1:
         motions, scatter = stage.discount**0.5 * motions, stage.discount * scatter
-    given = [np.ascontiguousarray(each) for each in (stage.cost, motions, scatter)]
-    strides = [each[0].size * (each.ndim > rank) for each, rank in zip(given, (2, 3, 2), strict=True)]
-    count = motions.shape[-3]
+    cost, motions, scatter = map(np.ascontiguousarray, (stage.cost, motions, scatter))
+    count, both = motions.shape[-3], size + actions
+    strides = both**2 * (cost.ndim > 2), count * size * both * (motions.ndim > 3), size**2 * (scatter.ndim > 2)
     # An odd number of cache lines in a row spreads a column over the whole cache.
-    width = LANES * (math.ceil(size / LANES) + math.ceil(actions / LANES) | 1)
+    width = LANES * (-(-size // LANES) - (-actions // LANES) | 1)
     work = np.zeros((6 + 2 * count) * width**2 + LANES)
     work, value = work[-work.ctypes.data // work.itemsize % LANES :], value.copy()
-    arrays = (value, *given, gains, work if spreads is None else spreads, work)
+    arrays = (value, cost, motions, scatter, gains, work if spreads is None else spreads, work)
     sizes = (size, actions, count, width, steps.start, steps.stop, hold, spreads is not None, stage.drawn)
-    words = [*map(id, arrays), *sizes, *strides]
     assert loop
-    return value if loop(np.array(words + [0] * len(words), np.uint64).tobytes(), 0) else value * np.nan
+    return value if loop(_ARGUMENTS.pack(*map(id, arrays), *sizes, *strides), 0) else value * np.nan
