@@ -58,6 +58,26 @@ def test_the_posterior_is_exact_for_features_and_correlated_noise(written, noise
     assert result.policy is None
 
 
+@pytest.mark.parametrize(("episodes", "steps"), [(1, 9001), (1303, 7), (4500, 1)])
+def test_every_step_of_long_logs_counts_once_far_from_the_origin(episodes, steps):
+    source = """
+    param c = zeros(9)
+    unknown c ~ normal(0.5, 1)
+    state x = 1e7
+    control u[7]
+    noise N ~ normal(0, 1)
+    horizon 1
+    next x = x + c @ concat(u, [x - 1e7, cos(t)]) + N"""
+    rng = np.random.default_rng(0)
+    states, actions = 1e7 + rng.normal(size=(episodes, steps + 1, 1)), rng.normal(size=(episodes, steps, 7))
+    waves = np.broadcast_to(np.cos(np.arange(steps))[:, None], (episodes, steps, 1))
+    rows = np.concatenate([actions, states[:, :-1] - 1e7, waves], axis=2).reshape(-1, 9)
+    precision, score = np.eye(9) + rows.T @ rows, 0.5 + rows.T @ np.diff(states, axis=1).ravel()
+    result = solver_of(source).solve("fit", states=states, actions=actions, params={"horizon": steps})
+    assert result.posterior["mean"] == pytest.approx(np.linalg.solve(precision, score), abs=1e-9)
+    assert np.linalg.inv(result.posterior["covariance"]) == pytest.approx(precision, rel=1e-9, abs=1e-8)
+
+
 def test_a_state_without_noise_pins_its_unknowns():
     source = """
     param A = zeros(2, 2)

@@ -1,7 +1,6 @@
 """fit: the posterior of unknown params from logged episodes, and its greedy policy."""
 
 import os
-from dataclasses import replace
 from typing import Any
 
 from ctlc.stdlib.learning import FEATURES, plan
@@ -12,7 +11,7 @@ from ctlc.stdlib.runtime.learning.fitting import fitted
 from ctlc.stdlib.runtime.learning.logs import Logs
 from ctlc.stdlib.runtime.learning.posterior import Posterior, believing
 from ctlc.stdlib.runtime.options import Rule
-from ctlc.stdlib.runtime.result import Result
+from ctlc.stdlib.runtime.result import Result, replaced
 from ctlc.stdlib.runtime.run import Run
 
 __all__ = ["FEATURES", "objection", "plan"]
@@ -33,7 +32,7 @@ OPTIONS: dict[str, Rule] = {"states": _checked_later, "actions": _checked_later,
 
 def solve(run: Run) -> Result:
     options = run.options
-    run = replace(run, options={name: value for name, value in options.items() if name not in OPTIONS})
+    run = replaced(run, options={name: value for name, value in options.items() if name not in OPTIONS})
     if "states" in options or "actions" in options:  # they take the place of a log in the spec's solve line
         logs = Logs.of_arrays(run, options.get("states"), options.get("actions"))
     elif "log" in options:
@@ -44,4 +43,4 @@ def solve(run: Run) -> Result:
     run = believing(run, posterior.prior_mean)
     warnings = misfits(run, logs, add_logs(run, logs, posterior), posterior)
     result = fitted(run, posterior)
-    return replace(result, warnings=warnings + result.warnings)
+    return replaced(result, warnings=warnings + result.warnings)

@@ -10,6 +10,7 @@ from ..device import Paths
 from ..errors import SpecError, located
 from ..model import Values
 from ..numpy_ops import Tensor
+from ..riccati.recursions import are_finite
 from ..run import Run
 from .logs import Logs
 from .posterior import Posterior, believing, by_name, labels
@@ -46,11 +47,11 @@ def _statistics(run: Run, logs: Logs) -> Values:
     for first in range(0, len(logs.states), most):
         found = _launch(run, logs.states[first : first + most], logs.actions[first : first + most])
         totals = {name: totals.get(name, 0) + run.device.to_numpy(each) for name, each in found.items()}
-    if not all(np.isfinite(each).all() for each in totals.values()):
+    if not are_finite(*totals.values()):
         logs.require_finite(run)
         _require_defined(run, logs)
-    gram = np.triu(totals["gram"])
-    return totals | {"gram": gram + np.triu(gram, 1).T}
+    gram = totals["gram"]
+    return totals | {"gram": np.where(np.tri(len(gram), dtype=bool), gram.T, gram)}
 
 
 def _launch(run: Run, states: np.ndarray, actions: np.ndarray) -> dict[str, Tensor]:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from ..result import Result
+from ..result import Result, replaced
 from ..run import Run
 from .greedy import greedy_result, planner_of
 from .posterior import Posterior, believing
@@ -16,4 +14,4 @@ def fitted(run: Run, posterior: Posterior) -> Result:
     run = believing(run, mean)
     result = greedy_result(run, planner_of(run) if run.facts["planner"] else None, mean)
     warnings = posterior.unidentified("the logs") + result.warnings
-    return replace(result, posterior={"mean": mean, "covariance": posterior.covariance()[0]}, warnings=warnings)
+    return replaced(result, posterior={"mean": mean, "covariance": posterior.covariance()[0]}, warnings=warnings)

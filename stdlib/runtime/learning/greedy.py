@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from ..errors import SolveError
 from ..policy.learned import Policy
-from ..result import Estimate, Result
+from ..result import Estimate, Result, replaced
 from ..run import Run
 from .convex import ConvexPlanner
 from .plans import Plans
@@ -28,7 +26,7 @@ def assess(run: Run, plans: Plans) -> tuple[Estimate, dict[str, Estimate], int |
     exact = None if plans.costs is None else Estimate(run.facts["sign"] * float(plans.costs[0, 0]), 0.0)
     if exact and not run.facts["reports"]:
         return exact, {}, None
-    rollouts = plans.rollouts(replace(run, callback=None))
+    rollouts = plans.rollouts(replaced(run, callback=None))
     value, reports, paths = rollouts.estimates(None, "float64", _BUDGET, lambda _, found: 3e-4 * np.abs(found.mean))
     return exact or value, reports, paths
 
@@ -41,9 +39,9 @@ def greedy_result(run: Run, planner: Planner | None, estimate: np.ndarray) -> Re
         if planner:
             plans = planner.plan(estimate[None], strict=True)
             value, reports, paths = assess(run, plans)
-            policy = Policy(replace(run, callback=None), plans)
-            result = replace(result, value=value, objective=value, reports=reports or None, paths=paths)
-            return replace(result, policy=policy, simulate=policy.simulate)
+            policy = Policy(replaced(run, callback=None), plans)
+            result = replaced(result, value=value, objective=value, reports=reports or None, paths=paths)
+            return replaced(result, policy=policy, simulate=policy.simulate)
     except SolveError as error:
         cause = str(error)
-    return replace(result, warnings=[f"there is no policy, only the posterior: {cause}"] if cause else [])
+    return replaced(result, warnings=[f"there is no policy, only the posterior: {cause}"] if cause else [])

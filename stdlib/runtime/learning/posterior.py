@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 import numpy as np
 
@@ -19,7 +20,7 @@ Declared = Sequence[tuple[str, tuple[int, ...], Place]]
 
 def labels(declared: Declared) -> list[str]:
     """The name of each entry, such as x or A[0, 1]."""
-    return [f"{name}{list(index) or ''}" for name, shape, _ in declared for index in np.ndindex(*shape)]
+    return [f"{name}{list(index) or ''}" for name, shape, _ in declared for index in product(*map(range, shape))]
 
 
 def stretches(declared: Declared) -> Iterator[tuple[str, tuple[int, ...], slice]]:
@@ -131,6 +132,8 @@ class Posterior:
     def unidentified(self, source: str) -> list[str]:
         """Warnings that name the entries about which even the best informed replica has learned nothing."""
         factor = min(self._factor(), key=lambda each: np.square(each).sum())
+        if np.square(factor).sum() <= _UNMOVED:  # the sum of the variances below
+            return []
         prior = np.square(self._root).sum(axis=1).clip(1e-300)
         variances, axes = np.linalg.eigh(factor @ factor.T)
         left = np.square(self._root @ axes[:, variances > _UNMOVED]).sum(axis=1)
