@@ -32,6 +32,7 @@ app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # the boxed help shows a flag as if it took a value
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
@@ -198,7 +199,7 @@ def explain(
     verify: Annotated[bool, typer.Option("--verify", help="Test the derivatives against finite differences.")] = False,
     consts: Consts = None,
 ) -> None:
-    """Print a problem as ctlc understood it, and the mathematics derived from it."""
+    """Print a problem and the mathematics derived from it."""
     explanation = ctlc.explain(spec, consts=assignments("--const", consts, param_value))
     say((explanation.latex() if latex else explanation.text()).rstrip("\n"))
     if not verify:

@@ -58,6 +58,7 @@ def test_the_summary_shortens_fields_of_every_kind():
         "regret": Estimate(np.arange(100.0), np.full(100, 0.5)),
         "eigenvalues": Estimate(np.array([0, -1 + 2j]), np.array([0, 0.1])),
         "baseline": Estimate(1.2345678e-9, 2e-12),
+        "step_bias": Estimate(48444729.4, 13.0),
         "bound": Estimate(1.0, np.nan),
         "learned": {"k": np.array([[1.0, 2.5]])},
         "particles": {"w": np.ones((5, 64, 2))},
@@ -66,7 +67,7 @@ def test_the_summary_shortens_fields_of_every_kind():
     result = Result("any", 0, True, value=value, objective=value, converged=False, policy=print, **fields)
     assert [" ".join(line.split()) for line in summary("a.ctl", result).splitlines()] == [
         *("a.ctl: any, seed 0, NOT converged", "value (reward) 1234.57 ± 0.12"),
-        *("baseline 1.2346e-09 ± 2.0e-12", "bound 1 ± nan"),
+        *("baseline 1.2346e-09 ± 2.0e-12", "step bias 48444729 ± 13", "bound 1 ± nan"),
         *("learned", "k [[1, 2.5]]", "particles", "w array of shape (5, 64, 2), from 1 to 1"),
         *("eigenvalues[0] 0 ± 0", "eigenvalues[1] -1.00+2.00j ± 0.10"),
         *(f"regret[{n}] {n}.00 ± 0.50" for n in range(3)),

@@ -80,6 +80,14 @@ def test_fans_and_the_policy_are_the_results_own(regulator):
         assert np.allclose(u, regulator.policy(t, x[:, None])[:, 0])
 
 
+def test_a_sequence_of_actions_gets_no_map_and_a_long_history_is_thinned(regulator):
+    history = np.rec.fromarrays([np.arange(50_000), 1 / np.arange(1, 50_001)], names="iteration,value")
+    axes = drawn(dataclasses.replace(regulator, paths=1, history=history), paths=20)
+    assert "Control u" in axes and "Policy for u" not in axes
+    iterations = axes["Convergence"].lines[0].get_xdata()
+    assert len(iterations) <= 3000 and iterations[-1] == 49_999
+
+
 def test_a_map_of_many_states_takes_those_that_matter():
     axes = drawn(ctlc.compile(source=ENDLESS).solve(), "value", "policy", paths=20)
     assert [(each.get_xlabel(), each.get_ylabel()) for each in axes.values()] == [("x[0]", "x[2]")] * 2

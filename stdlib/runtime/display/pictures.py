@@ -16,6 +16,7 @@ from .marks import BLUE, ORANGE, Axes, Picture, entries, label, legend
 from .stationary import stationary_region
 
 _MOST = 4  # pictures of one kind
+_MOST_DOTS = 3000  # a report holds each as an element of its own
 _PATHS, _FEWEST_PATHS, _MOST_NUMBERS = 1000, 16, 1 << 22
 _BANDS = "The median, the middle 50% and 90% of"
 
@@ -73,7 +74,9 @@ class Gallery:
 
         def draw(axes: Axes) -> None:
             few = len(values) < 30
-            axes.plot(history["iteration"], values, ".-" if few else ".", color=BLUE, markersize=6 if few else 2.5)
+            kept = np.linspace(0, len(values) - 1, min(len(values), _MOST_DOTS)).round().astype(int)
+            dots = history["iteration"][kept], values[kept]
+            axes.plot(*dots, ".-" if few else ".", color=BLUE, markersize=6 if few else 2.5)
             if final:
                 axes.axhspan(*band, color=ORANGE, alpha=0.2, linewidth=0)
                 axes.axhline(final.mean, color=ORANGE, linewidth=1, linestyle="--", label="on fresh paths")
@@ -227,11 +230,13 @@ class Gallery:
         policy = self.result.policy
         if policy is None or not (self._paths and self._paths.controls and self._paths.states):
             return
+        if self.result.paths == 1 and not (self.result.learned or self._is_endless):
+            return  # with no noise it is a sequence of actions, which the controls' pictures show
         moments = self._moments()
         middle, region = list(moments.items())[-1]
         for n, name in enumerate(entries(self._paths.controls, 2)[0][:2] if region.moving else ()):
             actions = {t: partial(_real_column, partial(policy, t), n) for t in moments}
-            if all(each.moving == region.moving[:1] for each in moments.values()):
+            if len(moments) > 1 and all(each.moving == region.moving[:1] for each in moments.values()):
                 lines = {f"t = {t:.3g}": (moments[t], actions[t]) for t in sorted(moments)}
                 yield f"Policy for {name}", "Over the states that paths visit.", partial(curves, lines=lines)
             else:

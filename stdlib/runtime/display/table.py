@@ -85,7 +85,7 @@ def _estimate(mean: complex, stderr: float) -> str:
     if stderr == 0 or not (math.isfinite(stderr) and math.isfinite(abs(mean))):
         return f"{mean:.8g} ± {stderr:g}"
     size, decimals = max(abs(mean), stderr), 1 - math.floor(math.log10(stderr))
-    if 0 <= decimals <= 7 and size < 1e7:
+    if decimals >= 0 and (decimals <= 7 or size >= 0.1) and size * 10.0**decimals < 1e14:
         return f"{mean:.{decimals}f} ± {stderr:.{decimals}f}"
     digits = min(math.floor(math.log10(size)) + decimals, 11)
     return f"{mean:.{digits}e} ± {stderr:.1e}"
