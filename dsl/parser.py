@@ -30,10 +30,8 @@ def parse(source: str, file: str = "<source>") -> list[Statement]:
         parsed = _feed(tokens, "statement")
         found += parsed if isinstance(parsed, list) else [parsed]
     for statement in found:
-        for value in vars(statement).values():
-            for part in value if isinstance(value, tuple) else [value]:
-                if isinstance(part, Expression):
-                    _check_depth(part)
+        for part in statement.children():
+            _check_depth(part)
     return found
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,15 +11,18 @@ ADJACENT = " "  # the operator of `0.5 dW`
 
 
 @dataclass(frozen=True, eq=False)
-class Expression:
+class _Written:
     span: Span
 
     def children(self) -> Iterator[Expression]:
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
+        for value in vars(self).values():
             yield from (
                 part for part in (value if isinstance(value, tuple) else [value]) if isinstance(part, Expression)
             )
+
+
+class Expression(_Written):
+    pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,9 +120,8 @@ class Comprehension(Expression):
     values: Expression
 
 
-@dataclass(frozen=True, eq=False)
-class Statement:
-    span: Span  # of its first word
+class Statement(_Written):
+    """Its span is that of its first word."""
 
 
 @dataclass(frozen=True, eq=False)

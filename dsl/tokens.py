@@ -152,7 +152,7 @@ def _match_brackets(line: list[Token], opened: list[Token]) -> None:
             bracket = opened.pop()
             if (closer := _CLOSERS[bracket.value]) != token.value:
                 message = f"this {token.value} does not match the {bracket.value} on line {bracket.span.line}"
-                raise token.span.error(message, f"close that one first, with {closer}")
+                raise token.span.error(message, hint_at(token.span, f"close that one first, with {closer}"))
 
 
 def mark(tokens: list[Token], statement: bool = True) -> list[Token]:

@@ -25,7 +25,13 @@ SCALAR_LAWS = {
     "lognormal(0.5, 0.3)": (stats.lognorm(0.3, 0, np.exp(0.5)).cdf, stats.lognorm(0.3, 0, np.exp(0.5)).pdf),
     "mixture([0.3, 0.7], normal(-2, 0.5), uniform(0, 3))": (mixed("cdf"), mixed("pdf")),
 }
+DRAWN_ONLY = {
+    "gamma(0.3, 2)": stats.gamma(0.3, 0, 2),
+    "student_t(2.5)": stats.t(2.5),
+    "bernoulli(0.2)": stats.bernoulli(0.2),
+}
 STARTS = {
+    **{f"only{n}": law for n, law in enumerate(DRAWN_ONLY)},
     **{f"scalar{n}": law for n, law in enumerate(SCALAR_LAWS)},
     "filled[10]": "normal(range(10), 1)",
     "pair[2]": f"mvnormal([1, -1], {COVARIANCE.tolist()})",
@@ -43,8 +49,10 @@ def drawn():
     lines = [f"state {name} ~ {law}\nnext {name.split('[')[0]} = 0" for name, law in STARTS.items()]
     lines += ["noise N ~ exponential(1 + t)", "state noise = 0", "next noise = N"]
     lines += ["noise W[3] correlation [[1, 0.6, 1], [0.6, 1, 0.6], [1, 0.6, 1]]", "state B[3] = 0", "dB = dW"]
+    lines += ["noise P ~ jumps(0.2)", "state count = 0", "dcount = dP"]
     states = ctlc.compile(source="\n".join([*lines, "horizon 8 steps 2"])).solve(paths=2).simulate(paths=PATHS).states
     steps = {"noise": states["noise"][:, 1:], "increment": np.diff(states["B"], axis=1)}
+    steps["count"] = states["count"][:, -1]
     return {name: values[:, 0] for name, values in states.items()} | steps
 
 
@@ -55,6 +63,49 @@ def assert_follows(sample, cdf):
 @pytest.mark.parametrize(("n", "law"), list(enumerate(SCALAR_LAWS)))
 def test_scalar_laws(drawn, n, law):
     assert_follows(drawn[f"scalar{n}"], SCALAR_LAWS[law][0])
+
+
+@pytest.mark.parametrize(("n", "law"), list(enumerate(DRAWN_ONLY.values())), ids=list(DRAWN_ONLY))
+def test_laws_that_are_only_drawn_from(drawn, n, law):
+    sample = drawn[f"only{n}"]
+    # Spreading each atom over its probability makes a discrete law uniform too.
+    below, upto = law.cdf(np.nextafter(sample, -np.inf)), law.cdf(sample)
+    assert_follows(below + (upto - below) * np.random.default_rng(0).random(PATHS), stats.uniform.cdf)
+
+
+def test_jumps_with_no_law_are_counted(drawn):
+    shares = np.bincount(drawn["count"].astype(int))[:6] / PATHS
+    np.testing.assert_allclose(shares, stats.poisson.pmf(range(6), 0.2 * 8), atol=0.01)
+
+
+def noise_of(law, state, *draws):
+    """The noise that these standard draws give, where its law reads the state x."""
+    problem = check_source(f"state x = 1\nnoise N ~ {law}\nnext x = N\nhorizon 1")
+    values = {draw.buffer: each for draw, each in zip(problem.step_draws, draws, strict=True)}
+    values |= {problem.states[0].buffer: np.full(len(draws[0]), state), "paths": len(draws[0])}
+    return evaluate(problem.states[0].next, values)
+
+
+@pytest.mark.parametrize("mean", [0, 0.01, 3, 9.99, 10, 14, 60, 1000])
+def test_poisson_steps_up_within_a_hundred_thousandth_of_each_true_quantile(mean):
+    counts = np.unique(stats.poisson.ppf(np.linspace(2e-4, 1 - 2e-4, 2000), mean))
+    chances = [stats.poisson.cdf(counts - 1, mean) + 1e-5, stats.poisson.cdf(counts, mean) - 1e-5]
+    normals = np.concatenate([*stats.norm.ppf(chances), [-9, 9]])
+    *inner, lowest, highest = noise_of("poisson(x)", mean, normals)
+    assert inner == [*counts, *counts]
+    assert 0 <= lowest <= counts[0] and counts[-1] <= highest
+
+
+@pytest.mark.parametrize("shape", [0.05, 1, 40])
+def test_gamma_keeps_the_first_try_that_is_accepted(shape):
+    rng = np.random.default_rng(1)
+    draws = [each(400_000) for _ in range(5) for each in (rng.standard_normal, rng.random)]
+    assert_follows(noise_of("gamma(x, 3)", shape, *draws), stats.gamma(shape, 0, 3).cdf)
+
+
+@pytest.mark.parametrize("law", ["poisson(x)", "bernoulli(x)", "bernoulli(-x + 1)"])
+def test_an_argument_that_leaves_its_range_on_a_path_gives_no_draw(law):
+    assert np.isnan(noise_of(law, -0.5, np.array([0.3]))).all()
 
 
 def test_entries_and_states_are_independent(drawn):

@@ -118,6 +118,14 @@ def test_the_pendulum_is_as_in_a_textbook():
     assert repr(explained) == explained.text() and "$$\\begin{aligned}" in explained._repr_markdown_()
 
 
+def test_the_workings_of_a_draw_and_of_a_guarded_division_are_not_shown():
+    spec = "param a = 2\nstate x = 9\ncontrol u\nnoise D ~ poisson(x)\nhorizon 3\nnext x = max(x + u / a - D, 0)\n"
+    explained = ctlc.explain(source=spec + "cost terminal = x")
+    text = explained.text()
+    assert "D: a fresh draw, from line 4." in text and "ξ" not in text and "= 0 else" not in text
+    assert {each.name for each in explained["x(next)"].free_symbols} == {"x", "u", "a", "D"}
+
+
 def test_the_gradient_is_that_of_plain_sympy_where_its_matrix_calculus_fails():
     spec = "param Q = eye(3) + 1\nstate x[3] = 1\nnoise W[3]\nhorizon 1\ndx = Q @ tanh(x) dt + x^2 * dW\n"
     explained = ctlc.explain(source=spec + "cost running = log(1 + x @ Q @ x)")

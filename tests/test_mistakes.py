@@ -2,11 +2,13 @@
 
 import random
 import re
+from dataclasses import replace
 
 import pytest
 from campaign_mutated_specs import is_accepted, mutant
 
 import ctlc
+from ctlc.compiler.checker import check_source, check_stored
 
 SCALAR = "param damping = 0.1\nstate x = 1\nnoise W\nhorizon 1\n"
 VECTOR = "param A = eye(3)\nstate x[3] = 1\nnoise W[3]\nhorizon 1\n"
@@ -41,7 +43,25 @@ MISTAKES = [
     (DISCRETE, "next x = x + «normal(0, 1)»", "noise N ~ normal"),
     (DISCRETE, "next x = price[«t»]", "size 3 at t = 3"),
     (DISCRETE, "next x = sum(price[«t»:t + 2])", r"x\[t \+ range"),
+    # Text that has a meaning, but not the one intended
+    (WHOLE, "cost terminal = (x - 1)^«+ - damping»", r"read as the exponent.*max\(x, 0\)"),
+    (WHOLE, "cost terminal = (x - «mean(x)»)^2", r"is just x.*E\(x\)"),
+    (WHOLE, "let y = 2 * x\ncost terminal = y^2 - «mean(y)»^2", r"E\(y\)"),
+    (WHOLE, "param b[2] = [1 «-»1]", "need commas"),
+    (WHOLE, "learn k = «5 >= 0»", r"START in \[low, high\]"),
+    (WHOLE, "control u[2] in «[[-1, 1], [-1, 1]]»", r"u\[0\] fixed at -1.*in \[\[-1, -1\], \[1, 1\]\]"),
     # Other notations
+    (WHOLE, "control u[3] in «[[0, 1], [0, 2], [0, 3]]»", "all the lows"),
+    (WHOLE, "control u in [0, inf«)»", "bounds are closed"),
+    (WHOLE, "control u in «{»0, 1}", "simplex"),
+    (WHOLE, "cost terminal = (x - 1)^«+»", "positive part"),
+    (WHOLE, "cost terminal = «normcdf(x)»", "erf"),
+    (WHOLE, "cost terminal = «Var(x)»", r"E\(\(x - E"),
+    (WHOLE, "cost running = «T» - t", "name the horizon"),
+    (WHOLE, "noise B ~ «binomial(9, 0.5)»", "bernoulli"),
+    (WHOLE, "noise B ~ bernoulli(«30»)", "between 0 and 1"),
+    (SCALAR, "noise P ~ jumps(1, normal(0, 1))\ndx = x * («exp(dP)» - 1)", "logarithm the state"),
+    (SCALAR, "«dx» / x = dW", "multiply through"),
     (SCALAR, "«dx»/dt = -x", "dx = EXPR dt"),
     (SCALAR, "x«'» = -x", "dx = EXPR dt"),
     (SCALAR, "«dx» += x dt", "plain ="),
@@ -153,6 +173,28 @@ def test_a_mistake_is_located_and_explained(tmp_path, rest, lines, pattern):
     assert caret == " " * (4 + line.index("«")) + "^" * (line.index("»") - line.index("«") - 1)
     assert hint.startswith("hint: ")
     assert re.search(pattern, f"{message} {hint}")
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "cost terminal = x^+2 + x^-2 + x^(+-2)",
+        "let mean(y) = E(y)\ncost terminal = (x - mean(x))^2",
+        "let spread(x) = sum((x - mean(x))^2)\ncost terminal = spread([x, 1])",
+        "report average = mean(x)",
+        "param b = [1 - 1]\nparam c = [-1]\nparam e = [1, 2 -1]",
+        "learn k = damping > 0",
+        "control u[2] in [[0, 0], [1, 2]]\ncontrol v[2] in [[0, -1], [0, 1]]",
+    ],
+)
+def test_what_only_resembles_a_misreading_is_accepted(lines):
+    check_source(WHOLE + lines)
+
+
+def test_a_saved_spec_keeps_its_reading():
+    spec = check_source(WHOLE).spec
+    problem = check_stored(replace(spec, text=WHOLE + "param b = [1 -3]"))
+    assert next(param.value for param in problem.params if param.buffer.name == "b").tolist() == [-2]
 
 
 def test_a_mutated_spec_raises_nothing_but_spec_errors():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ctlc
-from ctlc.compiler.checker import check_source
+from ctlc.compiler.checker import check_source, check_stored
 from ctlc.stdlib.runtime.learning.logs import Logs
 
 TABLE = [[95.5, 1234.25], [100, -0.125]]
@@ -48,11 +48,32 @@ def test_tables_as_people_save_them(tmp_path, text):
         "95,5;1234,25\n100;-0,125",
         "Quotes\n95.5,1234.25\n100,-0.125",
         "Quotes of May\n\n95,5;1234,25\n100;-0,125",
-        "strike,0.25\n95.5,1234.25\n100,-0.125",
     ],
 )
-def test_headings_may_be_absent_or_numbers(tmp_path, text):
+def test_headings_may_be_absent(tmp_path, text):
     assert read(tmp_path, text) == TABLE
+
+
+@pytest.mark.parametrize(
+    ("first", "lines"),
+    [
+        ("strike,0.25", 'param table = csv("t.csv", headings = 1)'),
+        ("0,1", 'param table = csv("t.csv", headings = 1)'),
+        ("strike,0.25", 'param table[2, 2] = csv("t.csv")'),
+        ("strike,0.25", 'param table = csv("t.csv")\nparam strikes = csv("t.csv", "strike")'),
+    ],
+)
+def test_headings_may_be_numbers_where_the_spec_makes_that_clear(tmp_path, first, lines):
+    (tmp_path / "t.csv").write_text(f"{first}\n95.5,1234.25\n100,-0.125")
+    problem = check_source(f"{lines}\nstate x = 0\nnext x = x\nhorizon 1", folder=tmp_path)
+    for each in (problem, check_stored(problem.spec)):
+        assert next(param.value for param in each.params if param.buffer.name == "table").tolist() == TABLE
+
+
+def test_a_declared_shape_that_one_row_only_fills_leaves_the_doubt(tmp_path):
+    (tmp_path / "t.csv").write_text("word,2\n3,4")
+    with pytest.raises(ctlc.SpecError, match="could be headings or data"):
+        check_source('param A[2, 2] = csv("t.csv")\nstate x = 0\nnext x = x\nhorizon 1', folder=tmp_path)
 
 
 @pytest.mark.parametrize("above", ["", "dZ\n", 'Sensor 4\n""\ndZ\n', "# From: lab\n# Unit: m\ndZ\n", "sep=,\ndZ\n"])
@@ -68,6 +89,8 @@ def test_other_columns_may_be_text(tmp_path):
 @pytest.mark.parametrize(
     ("text", "column", "message"),
     [
+        ("word,2\n3,4", None, "(?s)t.csv, line 1: .* the word 'word' and the number 2.*headings = 1"),
+        ("Title\n\n1;2,5;pending\n3;4;5", None, "line 3: .* could be headings or data"),
         ("1,NA\n3,4", None, "t.csv, line 1: column 2 has 'NA'"),
         ("1,2O.5\n3,4", None, "line 1: column 2 has '2O.5'"),
         ("#DIV/0!,2\n3,4", None, "line 1: column 1 has '#DIV/0!'"),

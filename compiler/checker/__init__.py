@@ -39,7 +39,7 @@ def check_source(
 def check_stored(spec: Spec) -> Problem:
     """The problem of a spec that carries its imports and data. No file is read outside the standard library."""
     context = Context(LIBRARY / "stored")
-    context.tables, context.reads_files = dict(spec.tables), False
+    context.tables, context.is_stored = dict(spec.tables), True
     texts = {context.folder / f"{name}.ctl": text for name, text in spec.imports.items()}
     return _check(spec.text, spec.name, context, spec.consts, texts)
 

@@ -62,7 +62,9 @@ class Context:
         self.clock, self.budget = Clock(), Budget()
         self.files: list[Path] = []
         self.tables: dict[str, np.ndarray] = {}  # what each call of csv or npy gave
-        self.reads_files = True  # if not, those calls find their tables already there
+        self.is_stored = False  # with a result: those calls find their tables already there
+        self.headed_files: set[Path] = set()  # CSV files from which a column is read by its heading
+        self.doubtful_headings: dict[Path, tuple[Span, Shape, str]] = {}  # the call, what it gave, and the doubt
         self.requirements: dict[Node, Requirement] = {}  # by what must hold
         self.labels: dict[Node, str] = {}
         self.origins: dict[Node, Span] = {}

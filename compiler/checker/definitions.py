@@ -165,6 +165,9 @@ class Definitions:
             law = distributions.law(self.evaluator, declaration.law)
             values[name] = self.sample(law, shape, declaration.law.span, ("noise", name), self.step_draws)
             admit(self.evaluator, values[name], declaration.law, Use("the law of a noise", OF_STEP))
+            if law.opaque:  # explain shows a noise with a label by name alone
+                self.context.note_origin(values[name], declaration.law.span)
+                self.context.labels |= {node: name for node in values[name].nodes if node.args}
         else:
             values.pop(name, None)  # a Brownian motion named pi hides the number too
             self.buffers[name] = Buffer(name, shape, Level.PATH)

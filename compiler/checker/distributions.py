@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 from ctlc.compiler import arrays
 from ctlc.compiler.arrays import Array, Shape, elementwise
-from ctlc.compiler.checker import linear_algebra, shapes
+from ctlc.compiler.checker import linear_algebra, samplers, shapes
 from ctlc.compiler.checker.arguments import Arguments
-from ctlc.compiler.checker.context import Source
-from ctlc.compiler.checker.shapes import describe, is_scale
-from ctlc.compiler.graph import Node
+from ctlc.compiler.checker.context import Source, is_fixed
+from ctlc.compiler.checker.shapes import describe, is_positive, is_scale
+from ctlc.compiler.graph import Level, Node, buffers_read
 from ctlc.compiler.operations import add, apply, div, mul, neg, sub, total, where
 from ctlc.dsl import syntax
 from ctlc.dsl.errors import suggestion
@@ -25,6 +25,12 @@ if TYPE_CHECKING:
 _HALF_LOG_2PI = math.log(2 * math.pi) / 2
 _TOTAL_PROBABILITY_TOLERANCE = 1e-6
 _NO_DENSITY = 1e30  # a potential outside the support; infinity would turn a mixture's sum into NaN
+_OTHER_LAWS = {
+    **dict.fromkeys(("N", "gaussian"), "normal(mean, sd), with the deviation and not the variance"),
+    "t": "student_t(dof)",
+    "binomial": "`noise B[n] ~ bernoulli(p)`, and use sum(B)",
+    "beta": "`noise G[2] ~ gamma([a, b], 1)`, and use G[0] / sum(G)",
+}
 _log, _exp = functools.partial(apply, "log"), functools.partial(apply, "exp")
 
 
@@ -41,6 +47,7 @@ class Law:
     potential: Callable[[Array], Array] | None
     support: tuple[Array, Array] | None = None
     normal: tuple[Array, Array] | None = None  # the mean and deviation, if the entries are independent normals
+    opaque: bool = False  # a draw takes many operations, and no gradient passes through them
 
 
 def law(evaluator: Evaluator, expression: syntax.Expression, scope: Scope | None = None) -> Law:
@@ -52,7 +59,10 @@ def law(evaluator: Evaluator, expression: syntax.Expression, scope: Scope | None
     if not isinstance(expression, syntax.Call) or name not in _LAWS:
         forms = {each: f"{each}({', '.join(parameters)})" for each, (parameters, _) in _LAWS.items()}
         hint = suggestion(name, forms, f"the distributions are {', '.join(forms)}")
-        raise expression.span.error("this is not a distribution", f"write {forms[name]}" if name in forms else hint)
+        form = (forms | _OTHER_LAWS).get(name)
+        if isinstance(expression, syntax.Number):
+            form = f"a fixed value as choice([{expression.value:g}])"
+        raise expression.span.error("this is not a distribution", f"write {form}" if form else hint)
     parameters, make = _LAWS[name]
     return make(Arguments(evaluator, expression, scope or {}, parameters))
 
@@ -141,6 +151,59 @@ def _exponential(call: Arguments) -> Law:
         lambda full, source: elementwise(lambda u, m: mul(neg(m), _log(u)), source("uniform", full), mean),
         lambda x: elementwise(lambda each, m: add(div(each, m), _log(m)), x, mean),
         _positive(),
+    )
+
+
+def _drawn(call: Arguments, name: str, test: Callable[[Node], Node], wanted: str) -> tuple[Array, Callable[..., Node]]:
+    """An argument, and a guard that makes the draw NaN where it fails a test that cannot be made before the run."""
+    value = call[name]
+    call.context.require_that(test, [value], f"the {name} of {call.function} must be {wanted}", call.given[name].span)
+    is_tested = all(buffer.level <= Level.FIXED for buffer in buffers_read(value.nodes))
+    return value, lambda draw, argument: draw if is_tested else where(test(argument), draw, math.nan)
+
+
+def _bernoulli(call: Arguments) -> Law:
+    p, guard = _drawn(call, "p", lambda p: apply("and", apply("le", 0, p), apply("le", p, 1)), "between 0 and 1")
+
+    def draw(u: Node, chance: Node) -> Node:
+        return guard(shapes.as_number(apply("lt", u, chance)), chance)
+
+    return Law(p.shape, lambda full, source: elementwise(draw, source("uniform", full), p), None)
+
+
+def _poisson(call: Arguments) -> Law:
+    mean, guard = _drawn(call, "mean", is_scale, "finite and not negative")
+
+    def draw(z: Node, each: Node) -> Node:
+        return guard(samplers.poisson(z, each), each)
+
+    return Law(mean.shape, lambda full, source: elementwise(draw, source("normal", full), mean), None, opaque=True)
+
+
+def _student(call: Arguments) -> Law:
+    dof, guard = _drawn(call, "dof", is_positive, "positive and finite")
+
+    def draw(radial: Node, angular: Node, each: Node) -> Node:
+        return guard(samplers.student(radial, angular, each), each)
+
+    def sample(full: Shape, source: Source) -> Array:
+        return elementwise(draw, source("uniform", full), source("uniform", full), dof)
+
+    return Law(dof.shape, sample, None, opaque=is_fixed(dof))
+
+
+def _gamma(call: Arguments) -> Law:
+    (shape, guard), scale = _drawn(call, "shape", is_positive, "positive and finite"), _scale(call, "scale")
+
+    def draw(k: Node, unit: Node, *draws: Node) -> Node:
+        return guard(mul(unit, samplers.gamma(k, draws[::2], draws[1::2])), k)
+
+    def sample(full: Shape, source: Source) -> Array:
+        tries = [(source("normal", full), source("uniform", full)) for _ in range(samplers.GAMMA_TRIES)]
+        return elementwise(draw, shape, scale, *(each for pair in tries for each in pair))
+
+    return Law(
+        shapes.common(call.span, shape.shape, scale.shape), sample, None, opaque=is_fixed(shape) and is_fixed(scale)
     )
 
 
@@ -262,6 +325,10 @@ _LAWS: dict[str, tuple[list[str], Callable[[Arguments], Law]]] = {
     "uniform": (["lo", "hi"], _uniform),
     "exponential": (["mean"], _exponential),
     "lognormal": (["m", "s"], _lognormal),
+    "gamma": (["shape", "scale"], _gamma),
+    "student_t": (["dof"], _student),
+    "poisson": (["mean"], _poisson),
+    "bernoulli": (["p"], _bernoulli),
     "choice": (["values", "probabilities?"], _choice),
     "rows": (["matrix"], _choice),
     "mixture": (["probabilities", "law..."], _mixture),

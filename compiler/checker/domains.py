@@ -14,6 +14,7 @@ from ctlc.compiler.graph import Node
 from ctlc.compiler.operations import apply, clip
 from ctlc.compiler.problem import Domain
 from ctlc.dsl import syntax
+from ctlc.dsl.habits import hint_at
 
 _USES = {
     "state": Use("the bounds of a state", ("param", "time")),
@@ -45,7 +46,9 @@ def domain(evaluator: Evaluator, declaration: syntax.Declaration, shape: Shape) 
             )
             return Domain("ball", radius=radius)
     hint = "write in [low, high]" + (", in simplex or in ball(r)" if is_control else "")
-    raise written.span.error(f"these are not bounds that {name} can have", hint)
+    if isinstance(written, syntax.List) and shape:
+        hint = "write in [low, high], where low is a number or lists all the lows, and high all the highs"
+    raise written.span.error(f"these are not bounds that {name} can have", hint_at(written.span, hint))
 
 
 def _has_room(low: Node, high: Node) -> Node:

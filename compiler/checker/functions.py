@@ -55,6 +55,8 @@ _builtin("avg", "f")(averages.avg)
 _builtin("E", "f")(averages.expectation)
 _builtin("energy_distance", "x target")(averages.distance)
 _builtin("mmd", "x target bandwidth")(averages.distance)
+_builtin("csv", "file column? headings=")(data.read)
+_builtin("npy", "file")(data.read)
 _builtin("polynomial", "x degree")(families.polynomial)
 _builtin("fourier", "x order period")(families.fourier)
 _builtin("radial", "x centres width")(families.radial)
@@ -289,23 +291,3 @@ def _interp(call: Arguments) -> Array:
         return add(ys.at(0), arrays.fold("sum", count, ramp, index))
 
     return arrays.build(x.shape, element)
-
-
-@_builtin("csv", "file column?")
-@_builtin("npy", "file")
-def _read(call: Arguments) -> Array:
-    context, path = call.context, call.context.folder / call.text("file")
-    column = call.text("column") if "column" in call else None
-    key = f'{call.function}("{call.text("file")}"' + (")" if column is None else f', "{column}")')
-
-    def load() -> Array:
-        if context.reads_files:
-            is_csv = call.function == "csv"
-            context.tables[key] = data.read_csv(path, column, call.span) if is_csv else data.read_npy(path, call.span)
-            if path not in context.files:
-                context.files.append(path)
-        elif key not in context.tables:
-            raise call.span.error("this data was not stored with the spec", "solve again, and save that result")
-        return context.data(context.tables[key], call.span)
-
-    return context.once(key, load)

@@ -2,44 +2,44 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 from ctlc.compiler import arrays
 from ctlc.compiler.arrays import Array, Shape, elementwise
-from ctlc.compiler.checker import distributions, shapes
+from ctlc.compiler.checker import distributions, samplers, shapes
 from ctlc.compiler.checker.arguments import Arguments
 from ctlc.compiler.checker.context import Source
 from ctlc.compiler.checker.definitions import Definitions
 from ctlc.compiler.checker.usage import OF_STEP, Use, admit, value_for
-from ctlc.compiler.graph import ONE, Level, Node, buffers_read, load
-from ctlc.compiler.operations import add, apply, div, mul, neg, sub, total, where
+from ctlc.compiler.graph import Level, Node, buffers_read, load
+from ctlc.compiler.operations import add, apply, mul, total, where
 from ctlc.compiler.problem import DT, Draw, Jumps
 from ctlc.dsl import syntax
 
 _MOST_JUMPS = 8  # in a step. At one expected jump a step, about one step in a million would have more.
 _MOST_EXPECTED = 1 + 1e-6
+_UNIT = distributions.Law((), lambda shape, _: arrays.broadcast(arrays.scalar(1), shape), None)
 
 
 def jumps(definitions: Definitions, declaration: syntax.Declaration) -> Jumps:
     assert isinstance(declaration.law, syntax.Call)
     evaluator, context, name = definitions.evaluator, definitions.context, declaration.name.text
     context.owner, shape = name, definitions.buffers[name].shape
-    call = Arguments(evaluator, declaration.law, {}, ["rate", "law"])
+    call = Arguments(evaluator, declaration.law, {}, ["rate", "law?"])
     expected = _expected(definitions, call.given["rate"], shape, name)
-    law = distributions.law(evaluator, call.given["law"])
-    shapes.check_fit(law.shape, shape, call.given["law"].span, name)
+    written = call.given.get("law", declaration.law)
+    law = distributions.law(evaluator, written) if "law" in call else _UNIT
+    shapes.check_fit(law.shape, shape, written.span, name)
     shapes.check_size((_MOST_JUMPS, *shape), declaration.name.span)
     draws: list[Draw] = []
     source = context.source(("noise", name), draws)
     # The entries of one draw of the law jump together, unless they have rates of their own.
     clocks = shapes.common(call.span, shape[: len(shape) - len(law.shape)] + (1,) * len(law.shape), expected.shape)
     uniforms = source("uniform", clocks)
-    happen = [
-        elementwise(lambda u, mean, n=n: shapes.as_number(apply("lt", u, _more_than(n, mean))), uniforms, expected)
-        for n in range(_MOST_JUMPS)
-    ]
+    happen = [elementwise(functools.partial(_exceeds, n), uniforms, expected) for n in range(_MOST_JUMPS)]
     increment = elementwise(_within_limit, expected, happen[0], _sum_of_jumps(law, happen, shape, source))
-    admit(evaluator, increment, call.given["law"], Use("the law of a jump", OF_STEP))
+    admit(evaluator, increment, written, Use("the law of a jump", OF_STEP))
     context.use(increment.nodes)
     context.note_origin(increment, call.span)
     definitions.step_draws += draws
@@ -58,12 +58,9 @@ def _expected(definitions: Definitions, written: syntax.Expression, shape: Shape
     return expected
 
 
-def _more_than(count: int, mean: Node) -> Node:
-    """The chance that a Poisson number exceeds `count`."""
-    terms = [ONE]
-    for n in range(1, count + 1):
-        terms.append(mul(terms[-1], div(mean, n)))
-    return sub(1, mul(apply("exp", neg(mean)), total(terms)))
+def _exceeds(count: int, uniform: Node, mean: Node) -> Node:
+    """1 if the Poisson number of a uniform draw exceeds `count`."""
+    return shapes.as_number(apply("lt", uniform, samplers.poisson_tails(mean, count + 1)[-1]))
 
 
 def _sum_of_jumps(law: distributions.Law, happen: list[Array], shape: Shape, source: Source) -> Array:

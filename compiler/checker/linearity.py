@@ -9,6 +9,7 @@ from enum import Enum
 from ctlc.compiler.arrays import Array
 from ctlc.compiler.graph import Buffer, Node, parts, walk
 from ctlc.dsl.errors import Span
+from ctlc.dsl.habits import hint_at
 
 
 class Form(Enum):
@@ -46,7 +47,7 @@ class Linearity:
             if form is Form.MIXED:
                 span = next((place for value, place in operands if Form.PLAIN in self.forms(value)), span)
             if form in _HINTS:
-                raise span.error(form.value, _HINTS[form])
+                raise span.error(form.value, hint_at(span, _HINTS[form]))
 
     def check_whole(self, right_side: Array, span: Span) -> None:
         if Form.PLAIN in self.forms(right_side):

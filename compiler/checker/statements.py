@@ -15,6 +15,7 @@ from ctlc.compiler.checker.costs import add_costs
 from ctlc.compiler.checker.definitions import Definitions, place_of
 from ctlc.compiler.checker.differentials import Differentials
 from ctlc.compiler.checker.expressions import Evaluator
+from ctlc.compiler.checker.misreadings import refuse_misreadings
 from ctlc.compiler.checker.references import add_references
 from ctlc.compiler.checker.stops import stop
 from ctlc.compiler.checker.usage import OF_OUTCOME, OF_STATE, Use, value_for
@@ -88,6 +89,8 @@ def build_problem(statements: Statements, top: Span, context: Context, consts: M
     if dt is None:  # there is no time grid to test these on
         problem.requirements = [each for each in problem.requirements if DT not in buffers_read([each.holds])]
     unknowns.check_hidden(problem, [line.value.span for line in explored])
+    if not context.is_stored:  # a saved result keeps the reading that it was solved with
+        refuse_misreadings(statements, evaluator)
     problem.labels, problem.origins, problem.files = context.labels, context.origins, context.files
     return problem
 

@@ -70,7 +70,9 @@ def steps_and_dt(definitions: Definitions, line: syntax.Horizon, continuous: boo
     if endless and line.steps:
         raise line.steps.span.error("an infinite horizon has no number of steps", "write `horizon inf step h`")
     if line.step and not endless:
-        raise line.step.span.error("a finite horizon takes a number of steps", "write `horizon T steps K`")
+        raise line.step.span.error(
+            "a finite horizon takes a number of steps", "write `horizon T steps K`, with K = T / h"
+        )
     if not continuous:
         if endless:
             return None, ONE

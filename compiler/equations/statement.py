@@ -50,7 +50,8 @@ class Statement:
             for index, node in each.increment.cells.items()
             if node.args
         }
-        self.plain = Plain(problem, stand_ins)
+        self._named_noises = self._noises_by_name()
+        self.plain = Plain(problem, stand_ins | self._named_noises)
         self.states = [state.buffer for state in problem.states]
         self.kind = "reward" if problem.maximise else "cost"
         free = problem.continuous and all(state.motion and not state.domain for state in problem.states)
@@ -87,6 +88,17 @@ class Statement:
 
     def _motion(self, motion: Motion) -> Motion:
         return Motion(self.plain(motion.drift), self.plain(motion.shock))
+
+    def _noises_by_name(self) -> dict[Node, Node]:
+        """A stand-in for each entry of a noise that has a label, since how it is drawn would say nothing."""
+        found = {}
+        for owner in dict.fromkeys(_owner(draw.buffer) for draw in self.problem.step_draws):
+            nodes = [node for node, label in self.problem.labels.items() if label == owner]
+            for n, node in enumerate(nodes):
+                shape = [axis.size for axis in node.axes]
+                buffer = self.names.new(f"{owner}_{n}", shape) if nodes[1:] else self.names.new(owner, shape, True)
+                found[node] = graph.load(buffer, map(graph.position, node.axes))
+        return found
 
     def _noises_of(self, motions: Mapping) -> list[Buffer]:
         used = buffers_read(node for motion in motions.values() for node in motion.shock.nodes)
@@ -128,7 +140,8 @@ class Statement:
     def _draws(self, draws: list[Draw]) -> str:
         inner = [draw for each in self.problem.jumps for draw in each.draws]
         lots = buffers_read([stop.lot] if (stop := self.problem.stop) and stop.lot else [])
-        draws = [draw for draw in draws if draw not in inner and draw.buffer not in lots]
+        named = {self.problem.labels[node] for node in self._named_noises}
+        draws = [d for d in draws if d not in inner and d.buffer not in lots and _owner(d.buffer) not in named]
         groups = {
             "independent Brownian increments, with any correlation written out": self._brownian,
             "standard normal": [d.buffer for d in draws if d.law == "normal" and d.buffer not in self._brownian],
@@ -167,6 +180,8 @@ class Statement:
             note += f" Only {', '.join(f'`{name}`' for name in self._observed)} can be observed."
         for buffer, each in self._jumps.items():
             note += f" `{self.names[buffer]}`: the sum of a step's jumps, from line {each.span.line}."
+        for node, shown in self._named_noises.items():
+            note += f" `{self.names[shown.data]}`: a fresh draw, from line {self.problem.origins[node].line}."
         if stop := self.problem.stop:
             stops = self.names.new("stops")
             formulas[stops] = self.scalar(where(stop.test, 1, 0))

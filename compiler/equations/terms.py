@@ -21,7 +21,7 @@ from ctlc.compiler import graph
 from ctlc.compiler.calculus import FORMULAS
 from ctlc.compiler.equations.plain import counts_back
 from ctlc.compiler.equations.vocabulary import Section, Vocabulary, is_particle, is_weight
-from ctlc.compiler.graph import ONE, REDUCTIONS, ZERO, Axis, Buffer, Node, walk
+from ctlc.compiler.graph import ONE, REDUCTIONS, ZERO, Axis, Buffer, Level, Node, walk
 from ctlc.compiler.operations import COMPARISONS
 from ctlc.compiler.problem import STEP
 
@@ -214,6 +214,9 @@ class Translator:
         if test.op == "eq" and second is ZERO and all(a.op == "real" and a.args[0].op == "axis" for a in test.args):
             delta = sympy.KroneckerDelta(*(self._terms[arg] for arg in test.args))
             return delta if first is ONE else delta * self._terms[first]
+        by_param = first is ZERO and second.op == "div" and second.args[1].level <= Level.FIXED
+        if by_param and test.op == "eq" and test.args == (second.args[0], ZERO):  # the chain rule's guard against 0 / 0
+            return self._terms[second]
         # Cases may follow one another, but cases within cases are hard to read.
         otherwise = self._terms[second] if second.op == "where" else self._without(second, sympy.Piecewise)
         return _piecewise(self._without(first, sympy.Piecewise), self._terms[test], otherwise)

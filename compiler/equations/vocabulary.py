@@ -74,8 +74,8 @@ class Vocabulary:
     def is_free(self, name: str, is_let: bool = False) -> bool:
         return name not in self._taken and (is_let or name not in self._lets)
 
-    def new(self, name: str, shape: Iterable[int | str] = ()) -> Buffer:
-        name = self.fresh(name)
+    def new(self, name: str, shape: Iterable[int | str] = (), is_let: bool = False) -> Buffer:
+        name = self.fresh(name, is_let)
         buffer = Buffer(f"shown {name}", tuple(shape), Level.PATH)
         self._names[buffer] = name
         return buffer

@@ -36,10 +36,11 @@ _THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}(,\d{3})+")
 class Table:
     """A file's headings, which may be none, and the rows under them. Every complaint is a SpecError with a hint.
 
-    `heading` is one that the file should have. It marks their row, whatever stands above.
+    `heading` is one that the file should have. It marks their row, whatever stands above. `headed` says that there are
+    headings, even if they are numbers.
     """
 
-    def __init__(self, path: Path, what: str, heading: str | None = None) -> None:
+    def __init__(self, path: Path, what: str, heading: str | None = None, headed: bool = False) -> None:
         self._path = path
         try:
             self._content = path.read_bytes()
@@ -49,16 +50,31 @@ class Table:
         self._separator = self._sniffed()
         first = list(itertools.islice((row for row in self._all_rows() if row[1]), _FIRST_ROWS))
         place = self._heading_row(first, heading)
-        if place + 1 == len(first):
+        place = max(place, 0) if headed else place
+        if place + 1 >= len(first):
             raise SpecError(f"{path.name} holds no numbers\nhint: write one row a line, with commas between values")
         self._above, self.headings = (first[place][0], self._uncommented(first[place][1])) if place >= 0 else (0, [])
-        if heading is None and len(self.headings) == 1 and self._are_several_numbers(first[place + 1][1]):
+        if (
+            heading is None
+            and not headed
+            and len(self.headings) == 1
+            and self._are_several_numbers(first[place + 1][1])
+        ):
             self.headings = []  # it is a title
         self._top = first[place if self.headings else place + 1][0]
         self.width = len(self.headings or first[place + 1][1])
 
     def error(self, line: int, message: str, hint: str) -> SpecError:
         return SpecError(f"{self._path.name}, line {line}: {message}\nhint: {hint}")
+
+    def doubt(self) -> str | None:
+        """Why the headings might be a row of data with a word in it, if they might."""
+        numbers = [cell for cell in self.headings if _number(cell, None) is not None]
+        if not numbers:
+            return None
+        word = next((cell for cell in self.headings if cell not in numbers), "")
+        both = f"has both the word {word[:40]!r} and the number {numbers[0][:40]}"
+        return f"{self._path.name}, line {self._top}: this row {both}, so it could be headings or data"
 
     def columns(self, *wanted: Sequence[str]) -> list[int]:
         """For each list of spellings, the column under the first that heads one.
