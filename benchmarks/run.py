@@ -4,15 +4,9 @@ import argparse
 import importlib
 import os
 
+import avx2
+
 TABLES = ("ratios", "accuracy", "libraries", "startup", "scaling", "latency")
-# What tells numba, XLA, OpenBLAS and numpy to use nothing newer than AVX2.
-AVX2 = {
-    "NUMBA_CPU_NAME": "haswell",
-    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2",
-    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
-    "OPENBLAS_CORETYPE": "Haswell",
-    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
-}
 
 
 def main() -> None:
@@ -23,8 +17,9 @@ def main() -> None:
     parser.add_argument("--device")
     parser.add_argument("--avx2", action="store_true", help="as on a processor without AVX-512")
     given = parser.parse_args()
-    os.environ.update(AVX2 if given.avx2 else {})
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of a GPU
+    if given.avx2:
+        avx2.restrict()
 
     from tables import Settings, print_table
     from workloads import every_workload
