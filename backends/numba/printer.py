@@ -19,7 +19,7 @@ _RENAMED = {"min": "minimum", "max": "maximum", "pow": "power", "abs": "absolute
 _ELEMENTARY = {_RENAMED.get(op, op) for op in (*FUNCTIONS, "floordiv", "mod")}
 _IN_LANES = {"absolute", "sqrt", "floor", "minimum", "maximum"}
 _PRIMITIVES = {
-    "dense": {"matvec", "outer_sum"},
+    "dense": {"matvec", "outer_sum", "clear"},
     "elementary": _ELEMENTARY - _IN_LANES,
     "lanes": _IN_LANES
     | {"where", "whole", "first", "splat", "spread", "load", "store", "load_paths", "store_paths"}
@@ -93,7 +93,8 @@ class _Printer:
             self._call("fold", "sums", self._name(each), "partial", self._partial(each), self._size(each))
             for each in self._accumulated
         ]
-        row = f"QUEUE + turn * ({' + '.join(map(self._size, kernel.sums))})"
+        width = " + ".join(map(self._size, kernel.sums))
+        row = f"QUEUE + turn * ({width})"
         chunk = [
             "turn = claim(sums)",
             "begin = turn * chunk",
@@ -101,6 +102,7 @@ class _Printer:
             "    return False",
             "end = count if begin + chunk > count else begin + chunk",
             *self._offsets({self._name(buffer): buffer for buffer in kernel.sums}, start=row),
+            *([self._call("clear", "sums", self._name(kernel.sums[0]), width)] if kernel.sums else []),
             "for tile in range(begin, end, tile_size(scratch)):",
             *_indented(self._instructions(self._tree.body)),
             *folds,

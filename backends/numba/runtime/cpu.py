@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import struct
 import threading
 import time
@@ -29,7 +30,7 @@ from .machine import THREADS, lane_count, native_count
 from .team import share
 
 _ALIGNMENT = 64  # bytes, and also the most paths in a tile
-_SMALLEST_CHUNK = 128
+_SMALLEST_CHUNK = 128  # unless that would be the only one
 _MOST_CHUNKS = 64
 _MOST_PARTIAL_SUMS = 1 << 21  # numbers, over all chunks: large models get fewer chunks
 _FEWEST_CHUNKS = 8
@@ -57,7 +58,8 @@ class _Layout:
 
     def __init__(self, kernel: CpuKernel, precision: str, integers: tuple[int, ...]) -> None:
         sizes, (tiles, vectors) = dict(zip(kernel.signature.integers, integers, strict=True)), kernel.memory(*integers)
-        self.dtype, self.scratch = np.dtype(precision), tiles * lane_count(precision)
+        self.dtype, self._tile = np.dtype(precision), lane_count(precision)
+        self.scratch = tiles * self._tile
         self.partial = _round_up(vectors * native_count(precision), _ALIGNMENT)
         self.outputs = {name: sized(shape, sizes) for name, shape in kernel.signature.outputs.items()}
         self.sums, self.size = dict[str, tuple[slice, tuple[int, ...]]](), 0
@@ -76,12 +78,13 @@ class _Layout:
 
     def numbers(self, paths: int) -> int:
         """The most that a launch allocates."""
-        threads = min(THREADS, -(-paths // _ALIGNMENT))
+        threads = min(THREADS, -(-paths // self._tile))
         return paths * self._width + threads * (self.scratch + self.partial) + _FEWEST_CHUNKS * self.size
 
     def chunk(self, count: int) -> int:
         most_chunks = min(_MOST_CHUNKS, max(_FEWEST_CHUNKS, _MOST_PARTIAL_SUMS // max(self.size, 1)))
-        return _round_up(max(_SMALLEST_CHUNK, -(-count // most_chunks)), _ALIGNMENT) if self.sums else _ALIGNMENT
+        smallest = _SMALLEST_CHUNK if count > _SMALLEST_CHUNK else _ALIGNMENT
+        return _round_up(max(smallest, -(-count // most_chunks)), _ALIGNMENT) if self.sums else self._tile
 
 
 _layout = functools.lru_cache(maxsize=512)(_Layout)
@@ -130,6 +133,8 @@ class Cpu:
             raise SpecError(f"the numba back end runs on the cpu, not on {name!r}; use the torch back end for that")
         self._kernels = kernels
         self._workspace = _Workspace()
+        # Once glibc has seen a block this large freed, it keeps smaller ones, and arrays cost no more page faults.
+        np.empty(31 << 20, np.uint8)
 
     def ops(self, precision: str) -> ModuleType:
         return numpy_ops
@@ -159,7 +164,8 @@ class Cpu:
         outputs = {name: np.empty(shape, dtype) for name, shape in shapes}
         arrays = [np.ascontiguousarray(inputs[name], dtype) for name in signature.inputs]
         arrays += [_padded(inputs[name], stride, dtype) for name in signature.path_inputs]
-        sums = np.zeros(QUEUE + chunks * layout.size, dtype)
+        sums = np.empty(QUEUE + chunks * layout.size, dtype)  # each chunk clears its own row
+        sums[:QUEUE] = 0
         seats = min(THREADS, chunks) if pace * stride > _BRIEF else 1
         if not layout.sums:  # then no result depends on the chunks
             chunk *= 1 + int(_SHORTEST_CLAIM / (pace * chunk))
@@ -174,8 +180,13 @@ class Cpu:
             outputs = {name: values[..., :count] for name, values in outputs.items()}
         if not layout.sums:
             return outputs
-        added = sums[QUEUE:] if chunks == 1 else np.add.reduce(sums[QUEUE:].reshape(chunks, layout.size))
+        added = _added(sums[QUEUE:].reshape(chunks, layout.size))
         return outputs | {name: added[span].reshape(shape) for name, (span, shape) in layout.sums.items()}
+
+
+def _added(rows: np.ndarray) -> np.ndarray:
+    """A few rows are added into the first, which spares a copy."""
+    return functools.reduce(operator.iadd, rows) if 0 < len(rows) <= 4 else np.add.reduce(rows)
 
 
 def _padded(values: np.ndarray, stride: int, dtype: np.dtype) -> np.ndarray:

@@ -224,12 +224,15 @@ class Pointer:
     def store(self, value: Value) -> None:
         self.builder.store(value.ir, self._as(value.ir.type), align=self.itemsize)
 
-    def prefetch(self, count: int) -> None:
+    def prefetch(self, count: int = 1, writing: bool = False) -> None:
         """Start to bring `count` elements into the cache. No address can fault."""
         for offset in range(0, count, _CACHE_LINE // self.itemsize):
-            for_writing, keep_near, data = INT32(1), INT32(3), INT32(1)
+            keep_near, data = INT32(3), INT32(1)
             address = (self + offset)._as(ir.IntType(8))
-            _call(self.builder, "llvm.prefetch.p0", ir.VoidType(), address, for_writing, keep_near, data)
+            _call(self.builder, "llvm.prefetch.p0", ir.VoidType(), address, INT32(int(writing)), keep_near, data)
+
+    def clear(self, count: Value) -> None:
+        cgutils.memset(self.builder, self.ir, (count * self.itemsize).ir, 0)
 
     def add_where(self, mask: Value, value: Value) -> None:
         """Add `value` to memory, touching only the lanes of `mask`."""
