@@ -1,7 +1,7 @@
 """Orders the nodes of one block into stages, so that loops over the same axes fuse.
 
 A stage is scalar code followed by loop nests that do not depend on each other. Every node is computed once,
-in the nest of its own axes, and is stored only if another nest needs it.
+in the nest of its own axes, and is stored only if another nest needs it and cannot redo it for less.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from ctlc.compiler.indexing import is_computed
 from ctlc.compiler.program import Effect
 
 Work = Node | Effect
+_CHEAP = ("add", "sub", "mul", "neg")
 
 
 @dataclass(eq=False)
@@ -170,6 +171,15 @@ class _Planner:
                     yield node.args[0], True
                 stack.extend(node.args[node.op == "gather" :])
 
+    def _is_repeatable(self, task: Task, readers: list[tuple[Task, int]]) -> bool:
+        """Whether each reader may redo it for less than a store: it is one sum or product, of one array in memory."""
+        assert isinstance(task.work, Node)
+        arrays = {arg for arg in task.work.args if arg.axes}
+        if task.work.op not in _CHEAP or len(arrays) > 1 or any(lag for _, lag in readers):
+            return False
+        (array,) = arrays
+        return array.op in REDUCTIONS or (array.op == "load" and not any(map(is_computed, array.args)))
+
     def finish(self, final: list[Task]) -> Schedule:
         tasks = list(self._tasks.values())
         end = max(task.stage for task in tasks) + 1
@@ -188,7 +198,10 @@ class _Planner:
                 readers[needed].append((task, lag))
         values = {task.work: task for task in tasks if isinstance(task.work, Node) and task.is_elementwise}
         stored = {
-            node for node, task in values.items() if task.nest and any(r.stage != task.stage for r, _ in readers[task])
+            node
+            for node, task in values.items()
+            if task.nest and any(r.stage != task.stage for r, _ in readers[task])
+            if not (self._is_repeatable(task, readers[task]) and _reads_in_place(task, overwritten))
         }
         for node in walk(list(self._uses), lambda node: not is_recomputed(node)):
             self._uses.update(node.args if is_recomputed(node) else ())
