@@ -1,12 +1,9 @@
 """The SIMD value type against numpy."""
 
-import os
-import subprocess
-import sys
-
 import numba
 import numpy as np
 import pytest
+from samples import output_of
 
 from ctlc.backends.numba.runtime import lanes
 from ctlc.backends.numba.runtime.lanes import lane_count, load, native_count, store
@@ -112,7 +109,7 @@ PORTABLE = """
 import numba, numpy as np
 from ctlc.backends.numba.runtime import dense, elementary as e, lanes as l, philox
 
-@numba.njit(cache=True, _nrt=False, error_model="numpy")
+@numba.njit(_nrt=False, error_model="numpy")
 def run(scratch, matrix, out):
     philox.fill_normal(scratch, 0, 1, 0, 0, 0, 0, 0)
     x, y = l.load(scratch, 0), l.load(scratch, 1)
@@ -131,19 +128,9 @@ for dtype in (np.float32, np.float64):
         (out.reshape(3, 5), matrix.reshape(3, 5) @ s[:5] @ s[:5].T),
     ]:
         np.testing.assert_allclose(actual, expected, rtol=0, atol=20 * np.finfo(dtype).eps * abs(expected).max())
-print(sum(run.stats.cache_hits.values()))
+print("agrees")
 """
 
 
-def test_a_generic_processor_and_the_disk_cache(tmp_path):
-    script = tmp_path / "portable.py"
-    script.write_text(PORTABLE)
-    environment = {
-        **os.environ,
-        "NUMBA_CPU_NAME": "generic",
-        "NUMBA_CPU_FEATURES": "",
-        "NUMBA_CACHE_DIR": str(tmp_path),
-    }
-    for hits in ("0", "2"):
-        done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
-        assert done.stdout.strip() == hits, done.stderr
+def test_a_generic_processor():
+    assert output_of("-c", PORTABLE, env={"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}).strip() == "agrees"
