@@ -32,7 +32,7 @@ from ctlc.stdlib.finite.rollout import forward_kernel
 from ctlc.stdlib.runtime.device import Paths, sized
 
 PATHS = Paths(3, seed=2**40 + 5, sweep=7, first=11)
-_SIZES = {"knots": 2, "particles": 3, "mirror": 1}
+_SIZES = {"knots": 2, "particles": 3, "mirror": 1, "sides": 1}
 _NUDGES = (1e-6, 1e-7, 1e-8)  # a kink or a jump may lie within the larger ones
 
 
@@ -85,7 +85,7 @@ class Compiled:
                     break
                 inputs |= tables
             results |= found
-        return results
+        return results | {"path cost": results["path cost"][0]}  # of the sweep's one side
 
 
 def opened(device, kernels, patch):

@@ -146,9 +146,9 @@ def sweeper(source):
     known |= {name: evaluate(array, params) for name, array in fixed.results.items()}
     sizes = _Ones(steps=6, knots=3, particles=5, neurons=5)
 
-    def sweep(values):
+    def sweep(values, **integers):
         arrays_ = {name: device.array(value, "float64") for name, value in (known | values).items()}
-        found = device.launch("sweep", "float64", Paths(21, 0, 0), arrays_, sizes)
+        found = device.launch("sweep", "float64", Paths(21, 0, 0), arrays_, _Ones(sizes | integers))
         return {name: device.to_numpy(value) for name, value in found.items()}
 
     shapes = {each.name: sized(each.shape, sizes) for each in kernel.inputs() if each.name not in known}
@@ -166,3 +166,7 @@ def test_the_sweep_gives_the_gradient_of_the_paths_cost(name):
         ahead, behind = (sweep(point | {each: point[each] + h * move})["path cost"].sum() for h in (1e-6, -1e-6))
         assert abs(ahead - behind) > 1e-9
         assert np.sum(gradients[f"{each} gradient"] * move) == pytest.approx((ahead - behind) / 2e-6, rel=1e-6), each
+    mirrored, both = sweep(point, mirror=-1), sweep(point, sides=2)
+    np.testing.assert_array_equal(both.pop("path cost"), [*gradients["path cost"], *mirrored["path cost"]])
+    for each, total in both.items():
+        np.testing.assert_allclose(total, gradients[each] + mirrored[each], rtol=1e-10, atol=1e-10)

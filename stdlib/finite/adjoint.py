@@ -14,11 +14,13 @@ from ctlc.compiler.arrays import read
 from ctlc.compiler.derivatives import Gradient
 from ctlc.compiler.graph import REDUCTIONS, Buffer, Level, Node, Part, position, walk
 from ctlc.compiler.indexing import rewrite
-from ctlc.compiler.operations import add, mul, total
+from ctlc.compiler.operations import add, mul, real, sub, total
 from ctlc.compiler.problem import STEP
-from ctlc.compiler.program import LIVE, Effect, Kernel, put
-from ctlc.stdlib.finite.closed_loop import STEPS, ClosedLoop, downstream, is_costly
+from ctlc.compiler.program import LIVE, Effect, Kernel, Loop, put
+from ctlc.stdlib.finite.closed_loop import MIRROR, STEPS, ClosedLoop, downstream, is_costly
 from ctlc.stdlib.finite.rollout import COST, on_dates, time_loop
+
+_SIDE = graph.integer("side")
 
 
 def _sources(loop: ClosedLoop) -> list[Buffer]:
@@ -34,6 +36,7 @@ def steered_states(loop: ClosedLoop) -> list[Buffer]:
 
 
 def sweep_kernel(loop: ClosedLoop, stores_activations: bool) -> Kernel:
+    """If the run-time integer "sides" is 2 and not 1, each path is followed by its mirror image, into the same sums."""
     kernel = Kernel("sweep", "Runs paths forward, then their adjoints back, and sums the cost's gradient.")
     steered = steered_states(loop)
     adjoints = {state: Buffer(f"{state.name} adjoint", state.shape, Level.PATH) for state in steered}
@@ -56,7 +59,7 @@ def sweep_kernel(loop: ClosedLoop, stores_activations: bool) -> Kernel:
     recording, on_tape = _taped(step_back + date_back, loop, stores_activations)
     with time_loop(kernel, loop) as each_step:
         each_step += recording
-    cost = put(kernel.output("path cost"), add(graph.load(COST), loop.terminal))
+    cost = put(kernel.output("path cost", ("sides",)), add(graph.load(COST), loop.terminal), _SIDE)
     kernel.do(cost, backward(charged(loop.terminal, "end"), steered))
     with kernel.loop(STEP, STEPS, backwards=True):
         kernel.do(on_tape[: len(step_back)])
@@ -64,8 +67,9 @@ def sweep_kernel(loop: ClosedLoop, stores_activations: bool) -> Kernel:
             with on_dates(kernel):
                 kernel.do(on_tape[len(step_back) :])
     kernel.do(backward(paired(loop.initial), ()))
-    kernel.labels = loop.labels
-    return kernel
+    kernel.labels, kernel.body = loop.labels, [Loop(_SIDE, graph.integer("sides"), kernel.body)]
+    sign = {MIRROR: mul(MIRROR, sub(1, mul(2, real(_SIDE))))}
+    return kernel.rewritten(rewrite(kernel.roots(), lambda old, _: sign.get(old)))
 
 
 def _taped(effects: list[Effect], loop: ClosedLoop, stores_activations: bool) -> tuple[list[Effect], list[Effect]]:

@@ -20,6 +20,7 @@ from ctlc.stdlib.finite.stopping import Stopping
 
 FEATURES = (*law.FEATURES, "jumps", "stop when")  # what a closed loop gets right
 STEPS = integer("steps")
+MIRROR = real(integer("mirror"))
 KNOT = apply("floordiv", mul(STEP, integer("knots")), STEPS)
 
 
@@ -44,7 +45,7 @@ class ClosedLoop:
             *self.weights.values(),
             *(self.network.trained if self.network else ()),
         ]
-        mirror = real(integer("mirror"))
+        mirror = MIRROR
         if self.network:  # its search may turn the noise up, by tenths
             mirror = mul(mirror, add(1, mul(0.1, real(integer("extra noise")))))
         self._values: dict[Buffer, Array] = {old: read(new, KNOT) for old, new in self.weights.items()}

@@ -49,7 +49,8 @@ class Rollouts:
         off = dict.fromkeys(
             ("baseline", "extra noise", "record", "recorded", "sampling", "sampled", "halves", "whole paths"), 0
         )
-        return {"steps": self.run.steps, "points": self.run.steps + 1, "mirror": 1, **off, **self.sizes, **changed}
+        usual = {"steps": self.run.steps, "points": self.run.steps + 1, "mirror": 1, "sides": 1, **off}
+        return {**usual, **self.sizes, **changed}
 
     def work(self) -> float:
         """Roughly the arithmetic operations of one path."""

@@ -26,14 +26,13 @@ def priced(point: Rollouts, paths: Paths, precision: str = "float64", tolerance:
     if not isinstance(point, LawRollouts):
         return point
     run, settled = point.run, point.settled(paths, precision, tolerance)
-    launches = [(replace(paths, count=1), 1)] if run.facts["law"]["separable"] else mirrored(run, paths)
-    inputs, count = run.upload(settled.buffers, precision), sum(each.count for each, _ in launches)
+    sides = [(replace(paths, count=1), 1)] if run.facts["law"]["separable"] else mirrored(run, paths)
+    inputs, sizes, half = run.upload(settled.buffers, precision), settled.integers(sides=len(sides)), sides[0][0]
 
     def update(prices: Values) -> Values:
-        given = inputs | run.upload(prices, precision)
-        found = [run.launch("sweep", precision, each, given, settled.integers(mirror=sign)) for each, sign in launches]
-        totals = {name: [each[f"{name.removesuffix('prices')}means gradient"] for each in found] for name in prices}
-        return {name: run.device.to_numpy(sum(parts)) / count for name, parts in totals.items()}
+        found = run.launch("sweep", precision, half, inputs | run.upload(prices, precision), sizes)
+        totals = {name: found[f"{name.removesuffix('prices')}means gradient"] for name in prices}
+        return {name: run.device.to_numpy(total) / (len(sides) * half.count) for name, total in totals.items()}
 
     return changed(settled, repeat_until_fixed(update, point.tables("prices"), run, precision, tolerance))
 

@@ -70,7 +70,7 @@ def standardise(search: Search) -> None:
 def _reach(search: Search, paths: Paths, recorded: Values) -> np.ndarray:
     """How far a nudge of the actions moves the states. A narrower scale would not survive the next few steps."""
     point, few = search.point, replace(paths, count=min(paths.count, 32))
-    nudge = _NUDGE * search.probed[OFFSET] * search.direction(OFFSET, search.probed[OFFSET].shape)
+    nudge = _NUDGE * search.probed[OFFSET] * search.directions({OFFSET: search.probed[OFFSET].shape})[OFFSET]
     nudged = (changed(point, {OFFSET: point.buffers[OFFSET] + sign * nudge}).record(few) for sign in (1, -1))
     before = recorded["recorded states"][:-1, :, : few.count]
     moved = np.fmax(*(np.abs(each["recorded states"][:-1] - before) for each in nudged))

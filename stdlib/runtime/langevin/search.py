@@ -6,7 +6,7 @@ import contextlib
 import copy
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -41,16 +41,18 @@ class Comparison:
     spread: float  # of the cost between its paths
 
 
-def _typical(costs: np.ndarray) -> float:
-    """The size of a path's cost, whatever a few wild paths do."""
-    low, middle, high = np.quantile(costs, [0.1, 0.5, 0.9])
-    return float(abs(middle) + high - low)
+def _typical(costs: np.ndarray) -> tuple[float, float]:
+    """The median and the size of a path's cost, whatever a few wild paths do."""
+    ordered = np.sort(costs, axis=None)  # quicker than numpy's quantiles
+    low, middle, high = np.interp(np.array([0.1, 0.5, 0.9]) * (ordered.size - 1), np.arange(ordered.size), ordered)
+    return float(middle), float(abs(middle) + high - low)
 
 
 def _summary(costs: np.ndarray) -> tuple[float, float]:
     """The mean and the deviation, with wild paths reined in, or they would set every tolerance and unit."""
-    reach = _WILD * _typical(costs) or math.inf
-    tame = np.clip(costs, np.median(costs) - reach, np.median(costs) + reach)
+    middle, size = _typical(costs)
+    reach = _WILD * size or math.inf
+    tame = np.clip(costs, middle - reach, middle + reach)
     return float(tame.mean()), float(tame.std())
 
 
@@ -63,7 +65,7 @@ def _compared(old: np.ndarray, new: np.ndarray) -> Comparison:
     gain, stderr = gains.mean(), gains.std() / math.sqrt(gains.size)
     # One path that crashes moves the mean by just one standard error, however much it costs.
     worse = old if gain > 0 else new
-    if worse.mean() - _summary(worse)[0] > max(abs(gain) / 2, _typical(worse) / 100):
+    if worse.mean() - _summary(worse)[0] > max(abs(gain) / 2, _typical(worse)[1] / 100):
         stderr = min(stderr, abs(gain) / 4)
     return Comparison(gain, stderr, *_summary(new))
 
@@ -77,6 +79,7 @@ class Search:
         self.point, self.bounds, self.rng = point, bounds, rng
         self.units: Values = {}  # for each trained buffer, a change of each entry that moves the cost moderately
         self.probed: Values = {}  # the units found by experiment, from which those follow
+        self.refreshed: tuple[Rollouts | None, float] = (None, 0.0)  # where they were found, and for what change
         self.first_units: Values = {}  # those found at the start
         self.output_spread = np.zeros(())  # of the network's output between paths, by knot
         self.value = self.spread = self.first_value = math.nan
@@ -134,14 +137,17 @@ class Search:
         if self.planned is None:
             self._spent, self._swept, self._portion = 0.0, 0.0, (0.0, multiple)
 
-    def direction(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
-        """Signs to probe a buffer with. Particles take their gradient's, as random ones would cancel on average."""
+    def directions(self, shapes: Mapping[str, tuple[int, ...]]) -> Values:
+        """Signs to probe buffers with. Particles take their gradient's, as random ones would cancel on average."""
         run, point = self.run, self.point
-        if all(name != weight for weight, _, _ in run.facts["weights"]):
-            return self.rng.choice([-1.0, 1.0], shape)
-        found = run.launch("sweep", "float64", self.fresh(64), run.upload(point.buffers, "float64"), point.integers())
-        signs = np.sign(np.nan_to_num(run.device.to_numpy(found[f"{name} gradient"])))
-        return np.where(signs == 0, self.rng.choice([-1.0, 1.0], signs.shape), signs)
+        weights = [name for name, _, _ in run.facts["weights"] if name in shapes]
+        signs = {name: self.rng.choice([-1.0, 1.0], shape) for name, shape in shapes.items() if name not in weights}
+        found = point.launch("sweep", self.fresh(64), "float64") if weights else {}
+        for name in weights:
+            slope = found[f"{name} gradient"]
+            signs[name], flat = np.sign(slope), ~(np.abs(slope) > 0)
+            signs[name][flat] = self.rng.choice([-1.0, 1.0], np.count_nonzero(flat))
+        return signs
 
     def measure(self, count: int = 1024) -> None:
         costs = self.point.cost_samples(self.fresh(count))

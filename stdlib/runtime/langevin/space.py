@@ -29,7 +29,8 @@ class Space:
         self.start, self.unit = self.flat(self._point.buffers), self.flat(search.units)
         self.low = self.flat({name: box[0] for name, box in search.bounds.items()}, -math.inf)
         self.high = self.flat({name: box[1] for name, box in search.bounds.items()}, math.inf)
-        self.start = np.clip(self.start, self.low, self.high)
+        self.bounded = any(np.isfinite(end).any() for box in search.bounds.values() for end in box)
+        self.start = self.clipped(self.start)
         chosen = precision or search.run.options.get("precision")
         self._use(chosen or "float32")
         if not (chosen or self._float32_suffices()):
@@ -56,7 +57,10 @@ class Space:
         return self.search.run.device.array(values, self.precision)
 
     def flat(self, values: Mapping[str, Any], default: float = 0.0) -> np.ndarray:
-        return np.concatenate([np.broadcast_to(values.get(n, default), s).ravel() for n, s in self._shapes.items()])
+        vector = np.empty(sum(map(math.prod, self._shapes.values())))
+        for name, view in self.split(vector).items():
+            view[...] = values.get(name, default)
+        return vector
 
     def split(self, vector: Tensor) -> dict[str, Tensor]:
         """Views of a vector, by buffer."""
@@ -66,23 +70,25 @@ class Space:
             start += math.prod(shape)
         return views
 
+    def clipped(self, vector: np.ndarray) -> np.ndarray:
+        return np.minimum(np.maximum(vector, self.low), self.high) if self.bounded else vector
+
     def point(self, vector: np.ndarray) -> Rollouts:
-        return changed(self._point, self.split(np.clip(vector, self.low, self.high)))
+        return changed(self._point, self.split(self.clipped(vector)))
 
     def sweep(self, vector: Tensor, paths: Paths) -> tuple[Tensor, Tensor]:
         """One iteration: the mean cost over some paths, and its gradient. Nothing here waits for the device."""
-        launches = [self._launch(vector, half, sign) for half, sign in mirrored(self.search.run, paths)]
-        cost = sum(found["path cost"].sum() for found in launches) / paths.count
-        gradient = self._gradient(launches[0])
-        for found in launches[1:]:
-            gradient += self._gradient(found)
+        sides = mirrored(self.search.run, paths)
+        found = self._launch(vector, sides[0][0], len(sides))
+        cost, gradient = found["path cost"].sum() / paths.count, self._gradient(found)
         gradient /= paths.count
         self.search.note(cost, paths)
         return cost, gradient
 
-    def _launch(self, vector: Tensor, paths: Paths, mirror: int) -> dict[str, Tensor]:
+    def _launch(self, vector: Tensor, paths: Paths, sides: int) -> dict[str, Tensor]:
+        """With two sides, the paths' mirror images run too."""
         inputs = self._others | self.split(vector)
-        return self.search.run.launch("sweep", self.precision, paths, inputs, self._point.integers(mirror=mirror))
+        return self.search.run.launch("sweep", self.precision, paths, inputs, self._point.integers(sides=sides))
 
     def _gradient(self, found: Mapping[str, Tensor]) -> Tensor:
         return self.ops.concatenate([found[f"{name} gradient"].reshape(-1) for name in self._shapes])
@@ -97,7 +103,11 @@ class ShakenSpace(Space):
         sizes = np.minimum(_SHAKE * math.sqrt(search.run.steps) * search.units[OFFSET], (high - low) / 10)
         return self.array(np.where(sizes > 0, sizes, 1))
 
-    def _launch(self, vector: Tensor, paths: Paths, mirror: int) -> dict[str, Tensor]:
+    def _launch(self, vector: Tensor, paths: Paths, sides: int) -> dict[str, Tensor]:
+        found = [self._launch_side(vector, paths, mirror) for mirror in (1, -1)[:sides]]
+        return {name: sum(side[name] for side in found) for name in found[0]}
+
+    def _launch_side(self, vector: Tensor, paths: Paths, mirror: int) -> dict[str, Tensor]:
         run, point = self.search.run, self._point
         inputs = self._others | self.split(vector) | {"shake sizes": self._shake_sizes}
         shaken = (point.integers(mirror=mirror, shake=shake) for shake in (1, -1))

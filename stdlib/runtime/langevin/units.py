@@ -39,14 +39,14 @@ def find_units(search: Search) -> None:
     shapes = {name: shape for name, shape, _ in (*facts["learned"], *facts["weights"])}
     if facts["network"]:
         shapes[OFFSET] = point.buffers[OFFSET].shape[1:]
+    signs = search.directions(shapes)
     for name, shape in shapes.items():
         low, high = search.bounds.get(name, (-math.inf, math.inf))
         widths = np.broadcast_to(np.subtract(high, low), point.buffers[name].shape).reshape(-1, *shape).max(axis=0)
         units = np.array(search.probed.get(name, np.ones(shape)))
-        signs = search.direction(name, shape)
         for group in _groups(shape, [each["size"] for each in facts["network"]] if name == OFFSET else None):
             longest = widths[group].max() / 2 or 1.0
-            along = functools.partial(change, name, group * signs)
+            along = functools.partial(change, name, group * signs[name])
             units[group] = step_to_change(along, units[group].max(), longest, wanted)
         search.probed[name] = units
     search.remember_units()
@@ -61,15 +61,18 @@ def set_units(search: Search) -> None:
 
 
 def refresh(search: Search) -> None:
-    find_units(search)
+    point, change = search.refreshed
+    if point is not search.point or change != search.moderate_change():
+        find_units(search)
     set_units(search)
+    search.refreshed = search.point, search.moderate_change()
 
 
 def random_line(search: Search) -> Line:
     """Through the search's point, in a direction that shifts the learn values, the particles and the actions."""
-    point, moves = search.point, {}
+    point, moves = search.point, search.directions({name: unit.shape for name, unit in search.probed.items()})
     for name, unit in search.probed.items():
-        moves[name] = unit * search.rng.uniform(0.5, 1, unit.shape) * search.direction(name, unit.shape)
+        moves[name] *= unit * search.rng.uniform(0.5, 1, unit.shape)
 
     def moved(distance: float) -> Rollouts:
         ends = {name: point.buffers[name] + distance * move for name, move in moves.items()}

@@ -30,6 +30,7 @@ _EXACT = 1e-10  # the relative gain at which a search without noise stops
 _KICKS = (1.0, 3.0, 0.3, 3.0, 1.0, 3.0, 10.0, 1.0)
 _SHARE, _SHARE_OF_KICKS = 1 / 3, 0.03  # of the budget
 _WAVES = 4
+_MANY_WEIGHTS = 1 << 15
 
 
 def solve_without_noise(search: Search) -> None:
@@ -150,16 +151,22 @@ def _round(search: Search, paths: Paths, iterations: int, until: float, exactnes
     """Some of the points that L-BFGS passes, ending with its last."""
     space, last = (FixedCrowdSpace if search.run.facts["law"] else Space)(search), len(search.history) + iterations
     to_numpy, scale = search.run.device.to_numpy, search.moderate_change()
+    # With many weights the time goes into moving vectors, so they get no more digits than the gradient has.
+    precision = space.precision if space.start.size > _MANY_WEIGHTS else "float64"
+    start, unit, to_units = (each.astype(precision) for each in (space.start, space.unit, space.unit / scale))
 
     def function(moved: np.ndarray) -> tuple[float, np.ndarray]:
-        vector = np.clip(space.start + moved * space.unit, space.low, space.high)
-        cost, gradient = space.sweep(space.array(vector), paths)
-        return float(cost) / scale, to_numpy(gradient) * space.unit / scale
+        vector = moved * unit
+        vector += start
+        cost, gradient = space.sweep(space.array(space.clipped(vector)), paths)
+        slopes = np.asarray(gradient if isinstance(gradient, np.ndarray) else to_numpy(gradient), precision)
+        slopes *= to_units
+        return float(cost) / scale, slopes
 
     def tolerance(value: float) -> float:
         random = search.run.facts["random"]
         return (search.tolerance() / 30 if random else _exact_tolerance(search, value * scale, exactness)) / scale
 
-    box = (space.low - space.start) / space.unit, (space.high - space.start) / space.unit
-    passed = minimise(function, box, tolerance, lambda: len(search.history) < last and search.used() < until)
+    low, high = (((end - space.start) / space.unit).astype(precision) for end in (space.low, space.high))
+    passed = minimise(function, (low, high), tolerance, lambda: len(search.history) < last and search.used() < until)
     return [space.point(space.start + moved * space.unit) for moved in passed]
