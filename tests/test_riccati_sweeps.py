@@ -24,7 +24,8 @@ def random_stage(size, actions, shocks, varies=False, **settings):
 @pytest.mark.parametrize(("varies", "heat", "drawn"), [(False, 0, True), (True, 0.3, True), (False, 0.3, False)])
 def test_the_best_feedback(shape, varies, heat, drawn):
     stage, value = random_stage(*shape, varies, heat=heat, drawn=drawn), np.eye(shape[0])
-    found, feedback = sweeps.optimise(stage, value, STEPS)
+    feedback = Feedback(np.zeros((STEPS, shape[1], shape[0])), np.zeros((STEPS, shape[1], shape[1])))
+    found = sweeps.optimise(stage, value, feedback)
     for step in reversed(range(STEPS)):
         value, best = improve(stage[step], value)
         assert np.allclose(feedback.gain[step], best.gain, 1e-10, 1e-12)

@@ -37,9 +37,9 @@ def _finite(matrices: Matrices, result: Result) -> Result:
     run, blocks, feedback = matrices.run, matrices.blocks(), _idle(matrices, matrices.run.steps)
     best = plain = idle = terminal = matrices.terminal()
     for steps in reversed(blocks):
-        stage, rows = matrices.stages(steps), slice(steps.start, steps.stop)
-        best, found = sweeps.optimise(stage, best, len(steps)) or _step_by_step(run, stage, best, steps)
-        feedback.gain[rows], feedback.covariance[rows] = found.gain, found.covariance
+        stage, own = matrices.stages(steps), feedback[steps.start : steps.stop]
+        found = sweeps.optimise(stage, best, own)
+        best = _step_by_step(run, stage, best, steps, own) if found is None else found
         plain = sweeps.evaluate(stage, feedback, plain, steps) if stage.heat else best
         idle = sweeps.coast(stage, idle, len(steps))
         run.watch.check()
@@ -77,9 +77,8 @@ def _finite(matrices: Matrices, result: Result) -> Result:
     )
 
 
-def _step_by_step(run: Run, stage: Stage, value: np.ndarray, steps: range) -> tuple[np.ndarray, Feedback]:
+def _step_by_step(run: Run, stage: Stage, value: np.ndarray, steps: range, found: Feedback) -> np.ndarray:
     """Slower than `sweeps.optimise`, but it takes free actions, and finds the time at which a problem fails."""
-    found = []
     for n, step in reversed(list(enumerate(steps))):
         try:
             value, feedback = improve(stage[n], value)
@@ -88,8 +87,8 @@ def _step_by_step(run: Run, stage: Stage, value: np.ndarray, steps: range) -> tu
         if not np.abs(value).max() < sweeps.LARGEST:
             hint = "a state that no control reaches grows too fast; shorten the horizon or check the dynamics"
             raise SolveError(located(run.facts["horizon"], f"the cost overflows from t = {step * run.dt:g}", hint))
-        found.append((feedback.gain, feedback.covariance))
-    return value, Feedback(*map(np.array, zip(*reversed(found), strict=True)))
+        found.gain[n], found.covariance[n] = feedback.gain, feedback.covariance
+    return value
 
 
 def _endless(matrices: Matrices, result: Result) -> Result:

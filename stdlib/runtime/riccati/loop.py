@@ -131,7 +131,8 @@ def _inverse_root(work, width, matrix, root, opposite, size):
 
 def recede(
     values, costs, motions, scatters, gains, spreads, work,
-    size, actions, count, width, first, stop, hold, chooses, drawn, cost_stride, motion_stride, scatter_stride,
+    size, actions, count, width, first, stop, hold, chooses, drawn,
+    cost_stride, motion_stride, scatter_stride, spread_stride,
 ):  # fmt: skip
     """The arguments of `sweeps._recede`. A step has `count` motions: its shocks, and then its move."""
     # The `value` and the `whole` Hamiltonian swap places at each step, and `half` holds the first of two products.
@@ -168,14 +169,14 @@ def recede(
         so_far, moves = (cost, motion) if chooses else (closed_cost, closed_motion)
         for m in range(count):
             if chooses and not drawn and m == count - 1:
-                _copy(spreads, work, n * actions * actions, actions, so_far + below + padded, width, actions, actions)
+                _copy(spreads, work, n * spread_stride, actions, so_far + below + padded, width, actions, actions)
             _product(work, width, half, _ZERO, value, moves + m * area, size, size, extent)
             _product(work, width, whole, so_far, moves + m * area, half, size, extent, 0)
             so_far = whole
         work[whole] += _inner(work, scatters, width, value, n * scatter_stride, size)
         if chooses:
             if drawn:
-                _copy(spreads, work, n * actions * actions, actions, whole + below + padded, width, actions, actions)
+                _copy(spreads, work, n * spread_stride, actions, whole + below + padded, width, actions, actions)
             if not _inverse_root(work, width, whole + below + padded, root, opposite, actions):
                 return False
             _product(work, width, half, _ZERO, opposite, whole + below, actions, actions, size)

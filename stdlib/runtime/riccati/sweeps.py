@@ -15,25 +15,28 @@ from .recursions import Feedback, Stage, closed, gibbs_law, hamiltonian, is_defi
 LARGEST = 1e280  # of a value
 LANES = 8  # the compiled loop pads the states and the actions to multiples of this
 _WIDEST_COMPILED = 512  # states and actions; beyond, BLAS on many cores is the better
-_ARRAYS, _INTEGERS = 7, 12  # that the loop takes
+_ARRAYS, _INTEGERS = 7, 13  # that the loop takes
 _ARGUMENTS = struct.Struct(f"{_ARRAYS}Q{_INTEGERS}q{8 * (_ARRAYS + _INTEGERS)}x")
 _FEWEST_MERGED, _LEAST_MERGED_WORK = 12, 1e7  # steps, and their products
 
 
-def optimise(stage: Stage, value: np.ndarray, count: int) -> tuple[np.ndarray, Feedback] | None:
-    """As `count` steps of `improve`, or None where that must decide, as when an action is free or gains unboundedly."""
-    size, priced, actions = stage.size, stage.priced, stage.cost.shape[-1] - stage.size
+def optimise(stage: Stage, value: np.ndarray, feedback: Feedback) -> np.ndarray | None:
+    """As `improve` for each step of `feedback`, which is zero and is filled in, since fresh memory is slow.
+
+    It gives None where `improve` must decide, as when an action is free or gains unboundedly.
+    """
     if not _is_compiled(stage):
         return None
-    gains, spreads = np.empty((count, actions, size)), np.empty((count, actions, actions))
-    value = _recede(priced, value, range(count), gains, 1, spreads)
-    if stage.heat:
-        spreads = np.tril(spreads) + np.tril(spreads, -1).mT
-    if not (np.abs(value).max() < LARGEST and (not stage.heat or is_definite(spreads))):
+    count, spreads = len(feedback.gain), feedback.covariance if stage.heat else np.empty(feedback.covariance.shape[1:])
+    value = _recede(stage.priced, value, range(count), feedback.gain, 1, spreads)
+    if not np.abs(value).max() < LARGEST:
         return None
-    covariances, free_energies = gibbs_law(stage.heat, spreads)
-    value[0, 0] += free_energies @ stage.discount ** np.arange(count) if stage.heat else 0
-    return value, Feedback(gains, covariances)
+    if stage.heat:
+        if not is_definite(spreads := np.tril(spreads) + np.tril(spreads, -1).mT):
+            return None
+        feedback.covariance[:], free_energies = gibbs_law(stage.heat, spreads)
+        value[0, 0] += free_energies @ stage.discount ** np.arange(count)
+    return value
 
 
 def evaluate(stage: Stage, feedback: Feedback, value: np.ndarray, steps: range, hold: int = 1) -> np.ndarray:
@@ -101,6 +104,7 @@ def _recede(
     cost, motions, scatter = map(np.ascontiguousarray, (stage.cost, motions, scatter))
     count, both = motions.shape[-3], size + actions
     strides = both**2 * (cost.ndim > 2), count * size * both * (motions.ndim > 3), size**2 * (scatter.ndim > 2)
+    kept = spreads is not None and spreads.ndim > 2
     # An odd number of cache lines in a row spreads a column over the whole cache.
     width = LANES * (-(-size // LANES) - (-actions // LANES) | 1)
     work = np.zeros((6 + 2 * count) * width**2 + LANES)
@@ -108,4 +112,4 @@ def _recede(
     arrays = (value, cost, motions, scatter, gains, work if spreads is None else spreads, work)
     sizes = (size, actions, count, width, steps.start, steps.stop, hold, spreads is not None, stage.drawn)
     assert loop
-    return value if loop(_ARGUMENTS.pack(*map(id, arrays), *sizes, *strides), 0) else value * np.nan
+    return value if loop(_ARGUMENTS.pack(*map(id, arrays), *sizes, *strides, actions**2 * kept), 0) else value * np.nan
