@@ -238,6 +238,13 @@ def test_many_copies_of_a_problem_cost_as_many_times_one(noise):
         assert many.reports["energy"].mean == pytest.approx(40 * one.reports["energy"].mean, rel=1e-9)
 
 
+def test_a_second_thread_finds_the_same_step_bias(monkeypatch):
+    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
+    lines = "horizon 1 steps 70\ndx = (x + u) dt + dW\ncost running = x @ x + u @ u"
+    one, many = (solve(f"state x[{d}] = 1\ncontrol u[{d}]\nnoise W[{d}]\n{lines}") for d in (1, 90))
+    assert many.step_bias.mean == pytest.approx(90 * one.step_bias.mean, rel=1e-9)
+
+
 def test_a_free_action_reaches_the_goal_at_once():
     r = solve(REGULATOR + "horizon 1 steps 10\ndx = u dt + dW\ncost running = x^2")
     assert r.value.mean == pytest.approx(0.1 + 9 * 0.01)

@@ -11,12 +11,14 @@ import numpy as np
 
 from ..errors import SolveError, located
 from ..finite.rollouts import Rollouts
-from ..finite.step_bias import coarse_step_warnings, halved
+from ..finite.step_bias import coarse_step_warnings
 from ..memory import path_width, require_room
+from ..numerics.blas import one_blas_thread
 from ..options import Rule
 from ..result import Estimate, Result, replaced
 from ..run import Run
 from . import stationary, sweeps
+from .halving import Halving, is_helped
 from .matrices import Matrices
 from .policy import Endless, Policy, Quadratic, square_root
 from .recursions import Feedback, Stage, Unbounded, are_finite, improve
@@ -27,19 +29,25 @@ _MOST_SHOWN_STEPS, _MOST_SETTLING_STEPS = 2000, 10**6
 
 
 def solve(run: Run) -> Result:
-    matrices = Matrices(replaced(run, callback=None))
     result = Result("riccati", run.seed, maximise=run.facts["sign"] < 0)
-    return _finite(matrices, result) if run.facts["finite"] else _endless(matrices, result)
+    with one_blas_thread() if is_helped(run) else contextlib.nullcontext():
+        matrices = Matrices(replaced(run, callback=None))
+        return _finite(matrices, result) if run.facts["finite"] else _endless(matrices, result)
 
 
 def _finite(matrices: Matrices, result: Result) -> Result:
     require_room(4 * matrices.run.steps * path_width(matrices.run.facts) ** 2)  # a gain for each step
     run, blocks, feedback = matrices.run, matrices.blocks(), _idle(matrices, matrices.run.steps)
-    best = plain = idle = terminal = matrices.terminal()
+    best = plain = idle = matrices.terminal()
+    halving = Halving(matrices, feedback, best) if run.facts["halves"] else None
     for steps in reversed(blocks):
-        stage, own = matrices.stages(steps), feedback[steps.start : steps.stop]
-        found = sweeps.optimise(stage, best, own)
-        best = _step_by_step(run, stage, best, steps, own) if found is None else found
+        stage = matrices.stages(steps)
+        for piece in reversed(halving.pieces(steps) if halving else [steps]):
+            own = feedback[piece.start : piece.stop]
+            found = sweeps.optimise(stage, best, own)
+            best = _step_by_step(run, stage, best, piece, own) if found is None else found
+            if halving:
+                halving.follow(piece)
         plain = sweeps.evaluate(stage, feedback, plain, steps) if stage.heat else best
         idle = sweeps.coast(stage, idle, len(steps))
         run.watch.check()
@@ -52,17 +60,9 @@ def _finite(matrices: Matrices, result: Result) -> Result:
             moments = sweeps.advance(matrices.stages(steps), feedback[steps.start : steps.stop], moments)
         return moments
 
-    def step_bias() -> Estimate | None:
-        """The exact change in value when each feedback serves two steps of half the length."""
-        fine, form = matrices.retimed(halved(run)), terminal
-        for steps in reversed(fine.blocks()):
-            form = sweeps.evaluate(fine.stages(steps), feedback, form, steps, hold=2)
-            run.watch.check()
-        return _at_start(matrices, form - plain) if are_finite(form) else None
-
     reports, paths = _reports(matrices, final_moments if matrices.starts is None else None, lambda: rollouts)
     value = _at_start(matrices, plain)
-    bias = step_bias() if run.facts["halves"] else None
+    bias = _at_start(matrices, form - plain) if halving and are_finite(form := halving.form()) else None
     return replaced(
         result,
         paths=paths,

@@ -14,7 +14,7 @@ from .recursions import Feedback, Stage, closed, gibbs_law, hamiltonian, is_defi
 
 LARGEST = 1e280  # of a value
 LANES = 8  # the compiled loop pads the states and the actions to multiples of this
-_WIDEST_COMPILED = 512  # states and actions; beyond, BLAS on many cores is the better
+WIDEST_COMPILED = 512  # states and actions; beyond, BLAS on many cores is the better
 _ARRAYS, _INTEGERS = 7, 13  # that the loop takes
 _ARGUMENTS = struct.Struct(f"{_ARRAYS}Q{_INTEGERS}q{8 * (_ARRAYS + _INTEGERS)}x")
 _FEWEST_MERGED, _LEAST_MERGED_WORK = 12, 1e7  # steps, and their products
@@ -77,7 +77,7 @@ def _without_actions(stage: Stage, value: np.ndarray, count: int) -> np.ndarray:
 
 
 def _is_compiled(stage: Stage) -> bool:
-    return stage.cost.shape[-1] <= _WIDEST_COMPILED and _loop() is not None
+    return stage.cost.shape[-1] <= WIDEST_COMPILED and _loop() is not None
 
 
 @functools.cache
