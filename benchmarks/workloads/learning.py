@@ -16,6 +16,7 @@ import ctlc
 from . import Workload
 
 EPISODES, REPLICAS, LOGGED = 4096, 32, 4096
+FIT_REPEATS = 30  # on both sides: runs this short are slower until the caches have settled
 CHUNKS = (4, 8)  # episodes side by side; 1 takes three times as long, and 2 about as long
 
 
@@ -186,7 +187,7 @@ def fit_time() -> float:
     runs = [lambda way=way: jax.block_until_ready(fit(WING, way, **logs(WING))) for way in (True, False)]
     ours = WING.solve("fit", **logs(WING)).learned
     assert np.allclose(runs[0]()[0], np.hstack([ours["A"], ours["B"]]), atol=1e-3), "the posteriors must agree"
-    return min(best_time(run, 3) for run in runs)
+    return min(best_time(run, FIT_REPEATS) for run in runs)
 
 
 A3 = [[1, 0.5, 0], [0, 1, 0.5], [0.2, 0, 1]]
@@ -213,5 +214,14 @@ WORKLOADS = [
         )
         for name, algorithm, p in LEARNERS
     ),
-    Workload("fit", "fit", "wing", 4, "24 unknowns from 4,096 episodes of 100 steps", fit_time, logs(WING)),
+    Workload(
+        "fit",
+        "fit",
+        "wing",
+        4,
+        "24 unknowns from 4,096 episodes of 100 steps",
+        fit_time,
+        logs(WING),
+        timed=functools.partial(best_time, repeats=FIT_REPEATS),
+    ),
 ]

@@ -41,6 +41,7 @@ def solve(run: Run) -> Result:
         raise SpecError('fit needs logged episodes: give the options states and actions, or log = "episodes.csv"')
     posterior = Posterior(run, 1)
     run = believing(run, posterior.prior_mean)
-    warnings = misfits(run, logs, add_logs(run, logs, posterior), posterior)
-    result = fitted(run, posterior)
+    found = add_logs(run, logs, posterior)
+    mean = posterior.mean()[0]
+    warnings, result = misfits(run, logs, found, posterior, mean), fitted(run, posterior, mean)
     return replaced(result, warnings=warnings + result.warnings)

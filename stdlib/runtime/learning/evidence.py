@@ -27,12 +27,12 @@ def add_logs(run: Run, logs: Logs, posterior: Posterior) -> Values:
     return found
 
 
-def misfits(run: Run, logs: Logs, found: Values, posterior: Posterior) -> list[str]:
+def misfits(run: Run, logs: Logs, found: Values, posterior: Posterior, mean: np.ndarray) -> list[str]:
     """Warnings about states whose steps are further from the posterior mean's system than its noise explains."""
     if run.facts["fixed noise"]:
-        squares = found["squares"] - posterior.explained(found["gram"], found["cross"]) - _ROUNDING * found["squares"]
+        squares = (1 - _ROUNDING) * found["squares"] - posterior.explained(found["gram"], found["cross"], mean)
     else:
-        squares = _statistics(believing(run, posterior.mean()[0]), logs)["squares"]
+        squares = _statistics(believing(run, mean), logs)["squares"]
     count = len(logs.states) * run.steps
     return [
         f"the logged steps of {label} stray {math.sqrt(square):.3g} times as far as its noise explains, so the "

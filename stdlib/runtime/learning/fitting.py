@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ..result import Result, replaced
 from ..run import Run
 from .greedy import greedy_result, planner_of
 from .posterior import Posterior, believing
 
 
-def fitted(run: Run, posterior: Posterior) -> Result:
-    """The value, the reports and simulated paths are those of the system at the posterior mean."""
-    mean = posterior.mean()[0]
+def fitted(run: Run, posterior: Posterior, mean: np.ndarray) -> Result:
+    """The value, the reports and simulated paths are those of the system at the posterior's `mean`."""
     run = believing(run, mean)
     result = greedy_result(run, planner_of(run) if run.facts["planner"] else None, mean)
     warnings = posterior.unidentified("the logs") + result.warnings

@@ -77,7 +77,7 @@ class Learner:
     def result(self) -> Result:
         """What `fit` would return for the episodes so far."""
         with np.errstate(all="ignore"):
-            return self._run.signed(fitted(self._run, self._posterior))
+            return self._run.signed(fitted(self._run, self._posterior, self._posterior.mean()[0]))
 
     def save(self, file: File) -> None:
         """Writes the learner's state. An earlier file is replaced whole or not at all."""

@@ -66,7 +66,7 @@ class Posterior:
         self._direct = len(rows) > 0 and np.count_nonzero(self._loading, axis=0).max() <= 1
         if self._direct:
             own = np.abs(self._loading).argmax(axis=0)
-            scale, both = self._loading[own, np.arange(size)], np.ix_(own, own)
+            scale, both = self._loading[own, np.arange(size)], (own[:, None], own)
             self._pairs, self._pair_weights = self._pairs[both], self._pair_weights[both] * np.outer(scale, scale)
         self.information, self.score = np.zeros((replicas, size, size)), np.zeros((replicas, size))
 
@@ -84,9 +84,9 @@ class Posterior:
         self.information += information
         self.score += score
 
-    def explained(self, gram: np.ndarray, cross: np.ndarray) -> np.ndarray:
-        """How much of each row's whitened squares the posterior mean removes. The sums are from the prior mean."""
-        change = self._change(self.mean()[0], cross.shape)
+    def explained(self, gram: np.ndarray, cross: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        """How much of each row's whitened squares the posterior `mean` removes. The sums are from the prior mean."""
+        change = self._change(mean, cross.shape)
         return np.diag(self._whitening @ (2 * cross - gram @ change).T @ change @ self._whitening.T)
 
     def _change(self, unknowns: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

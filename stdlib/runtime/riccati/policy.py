@@ -24,7 +24,10 @@ from .recursions import Feedback
 def square_root(covariance: np.ndarray) -> np.ndarray:
     """A factor F with F F' = covariance, which may be singular."""
     unit = np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1).clip(1e-300))[..., None]
-    variances, axes = np.linalg.eigh(covariance / unit / unit.mT)
+    correlation, identity = covariance / unit / unit.mT, np.eye(covariance.shape[-1])
+    if not np.count_nonzero(correlation - identity):
+        return unit * identity
+    variances, axes = np.linalg.eigh(correlation)
     return unit * axes * np.sqrt(variances.clip(0))[..., None, :] * covariance.any(axis=-1, keepdims=True)
 
 
