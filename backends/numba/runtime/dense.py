@@ -25,7 +25,7 @@ def _row_blocks(rows: Value, exact: bool = True) -> Iterator[tuple[Value, int]]:
     """
     even = rows + 1 & -2
     split = (even - even % 3 * _LAST_ROWS).at_least(0) if exact else rows
-    for start, stop, height in [(0, split, _BLOCK_ROWS), (split, rows, _LAST_ROWS)][: 1 + exact]:
+    for start, stop, height in [(rows.like(0), split, _BLOCK_ROWS), (split, rows, _LAST_ROWS)][: 1 + exact]:
         with loop(rows.builder, start, stop, height) as top:
             yield top, height
 
