@@ -40,6 +40,9 @@ _LONGEST_CALL = 0.02  # seconds, after which the interpreter may handle a signal
 _FIXED_ARRAYS, _FIXED_INTEGERS = 3, 7  # that every kernel takes beside its own
 QUEUE = 16  # numbers ahead of the sums: a cache line for the counter of chunks
 
+# Once glibc has seen a block this large freed, it keeps smaller ones, and arrays cost no more page faults.
+np.empty(31 << 20, np.uint8)
+
 
 @dataclass(frozen=True, eq=False)
 class CpuKernel:
@@ -133,8 +136,6 @@ class Cpu:
             raise SpecError(f"the numba back end runs on the cpu, not on {name!r}; use the torch back end for that")
         self._kernels = kernels
         self._workspace = _Workspace()
-        # Once glibc has seen a block this large freed, it keeps smaller ones, and arrays cost no more page faults.
-        np.empty(31 << 20, np.uint8)
 
     def ops(self, precision: str) -> ModuleType:
         return numpy_ops

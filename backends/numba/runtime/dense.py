@@ -23,7 +23,8 @@ def _row_blocks(rows: Value, exact: bool = True) -> Iterator[tuple[Value, int]]:
 
     With `exact`, up to two lower blocks come last, so that an even number of rows is covered with none to spare.
     """
-    even = rows + 1 & -2
+    even = (rows + 1) & -2
+    # 6a + 4b leaves b when divided by 3.
     split = (even - even % 3 * _LAST_ROWS).at_least(0) if exact else rows
     for start, stop, height in [(rows.like(0), split, _BLOCK_ROWS), (split, rows, _LAST_ROWS)][: 1 + exact]:
         with loop(rows.builder, start, stop, height) as top:
