@@ -10,7 +10,7 @@ from ctlc.compiler.problem import STEP, Problem
 from ctlc.compiler.program import Function, Plan
 from ctlc.compiler.target import Target
 from ctlc.stdlib.finite.closed_loop import ClosedLoop
-from ctlc.stdlib.finite.particles import Particles
+from ctlc.stdlib.finite.galerkin import GalerkinParticles
 from ctlc.stdlib.finite.policies import split
 from ctlc.stdlib.finite.rollout import finite_horizon_objection, rollout_facts
 from ctlc.stdlib.runtime.filter import OPTIONS, solve
@@ -37,7 +37,7 @@ def objection(problem: Problem) -> str | None:
 
 def plan(problem: Problem, target: Target) -> Plan:
     loop = ClosedLoop(problem)
-    particles = Particles(loop)
+    particles = GalerkinParticles(loop)
     shock = particles.joined(each.motion.shock for each in problem.observations)
     sensor_draws = [draw.buffer for draw in problem.step_draws if graph.dependents(shock.nodes, [draw.buffer])]
     noise = read(Buffer("all draws", (sum(read(buffer).size for buffer in sensor_draws),), Level.PATH))

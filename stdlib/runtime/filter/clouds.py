@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,7 @@ Outputs = dict[str, Tensor]
 _CANCELLED = {"float32": 1e-2, "float64": 1e-6}
 
 
-@dataclass(frozen=True)
-class Cloud:
+class Cloud(NamedTuple):
     """The moments are each replica's, of the states followed by the innovations of the observation at `step`."""
 
     step: int
@@ -69,15 +68,16 @@ class Mover:
         world, time, d = self._world, step + advances, self._world.size
         for _ in range(2):
             outputs = self._launch(states, centre, inputs, step, starts, advances)
-            moments = world.run.device.to_numpy(outputs["moments"])
-            moments = moments[:, 1:] / moments[:, :1, :1]
-            mean = moments[..., 0]
-            squares = mean[..., None] * mean[:, None]
+            sums = world.run.device.to_numpy(outputs["moments"])
+            moments = sums[:, 1:] / sums[:, :1, :1]
+            mean, squares = moments[..., 0].copy(), moments[..., :1] * moments[:, None, :, 0]
             spread = moments[..., 1:] - squares
-            if not math.isfinite((spread if time < world.steps else spread[:, :d, :d]).sum()):
+            # The dot product is the quickest test, but it can overflow by itself.
+            needed = spread if time < world.steps else spread[:, :d, :d]
+            if not (math.isfinite(np.vdot(needed, needed)) or np.isfinite(needed).all()):
                 raise world.failure(columns(world.run.device.to_numpy(outputs["new cloud"])), time)
             mean[:, :d] += centre
-            if (spread - _CANCELLED[world.precision] * squares).diagonal(0, 1, 2)[:, :d].min() >= 0:
+            if not np.count_nonzero((spread < _CANCELLED[world.precision] * squares).diagonal(0, 1, 2)[:, :d]):
                 break
             centre = mean[:, :d]
         return Cloud(time, outputs, mean, spread)

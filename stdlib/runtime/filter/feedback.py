@@ -10,7 +10,7 @@ import numpy as np
 
 from ..numpy_ops import Tensor
 from .clouds import Cloud, Mover, Outputs
-from .gain import GRIDS, bumps, whitening
+from .gain import Equation, whitening
 from .tracks import Track
 from .world import FEEDBACK, World
 
@@ -32,7 +32,7 @@ class Feedback(abc.ABC):
 
     def __init__(self, world: World, replicas: int, count: int) -> None:
         self._world, self._count, self._mover = world, count, Mover(world, self.kernel, FEEDBACK, replicas, count)
-        self._information, self._unexplained = 0.0, 0.0
+        self._replicas, self._information, self._unexplained = replicas, 0.0, 0.0
 
     @property
     def nonlinearity(self) -> float:
@@ -76,21 +76,22 @@ class ConstantFeedback(Feedback):
     def _substep(self, cloud: Cloud, left: float) -> tuple[Cloud, float]:
         world, d, share = self._world, self._world.size, left
         cross, own = cloud.spread[:, :d, d:], cloud.spread[:, d:, d:]
-        variances, axes = np.linalg.eigh(own) if own.shape[-1] > 1 else (own[:, 0], None)
+        variances, axes = np.linalg.eigh(own) if own.shape[-1] > 1 else (own, None)
         if not world.run.facts["linear"]:
             share = min(left, _MOST_INFORMATION / max(variances.max(), 1e-300))
             explained = np.square(whitening(cloud.mean[:, :d], cloud.spread[:, :d, :d])[0] @ cross).sum()
             self._information += share * variances.sum()
             self._unexplained += share * (variances.sum() - explained)
         weight = share * self._count / (self._count - 1)
-        root = np.sqrt(1 + weight * np.maximum(variances, 0)[:, None])
-
-        def with_eigenvalues(values: np.ndarray) -> np.ndarray:
-            return values if axes is None else axes * values @ axes.mT
-
-        gain = cross @ with_eigenvalues(weight / (root * (root + 1)))
-        offset = with_eigenvalues(1 / root) @ cloud.mean[:, d:, None]  # with which the mean moves by Kalman's gain
-        inputs = {"offset": world.upload(offset[..., 0]), "gain": world.upload(gain)}
+        total = np.maximum(variances, 0) * weight + 1
+        root, miss = np.sqrt(total), cloud.mean[:, d:]
+        # With this offset the mean moves by Kalman's gain.
+        if axes is None:
+            gain, offset = cross * (weight / (total + root)), miss / root[:, 0]
+        else:
+            gain = cross @ (axes * (weight / (total + root))[:, None] @ axes.mT)
+            offset = (miss[:, None] @ axes / root[:, None] @ axes.mT)[:, 0]
+        inputs = {"offset": world.upload(offset), "gain": world.upload(gain)}
         return self._mover.move(cloud, inputs | {"innovations": cloud.outputs["new innovations"]}, share == left), share
 
 
@@ -101,10 +102,10 @@ class GalerkinFeedback(Feedback):
 
     def _start(self) -> Cloud:
         zeros, d = self._mover.zeros, self._world.size
-        shared, self._ridge = bumps(d, *GRIDS[d])
-        self._inputs = {name: self._world.upload(each) for name, each in shared.items()}
+        self._equation = Equation(d, self._replicas, self._count)
+        self._inputs = self._world.run.upload(self._equation.inputs, self._world.precision)
         self._inputs |= {"whitening": zeros(d, d), "colouring": zeros(d, d), "frame centre": zeros(d)}
-        self._inputs |= {"field": zeros(len(self._ridge)), "mean move": zeros(d)}
+        self._inputs |= {"field": zeros(self._equation.size), "mean move": zeros(d)}
         self._frame: tuple[np.ndarray, np.ndarray] | None = None  # the centre and the whitening
         return self._mover.start(self._inputs | {"probe": zeros(d, 1)})
 
@@ -135,13 +136,11 @@ class GalerkinFeedback(Feedback):
 
     def _field(self, sums: Outputs) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients of the solution of Poisson's equation, and the mean whitened velocity that they give."""
-        names, count = ("gram", "source sum", "feature sums", "source moments"), self._count
-        gram, source, features, products = [self._world.run.device.to_numpy(sums[name]) for name in names]
-        moments = products - source[:, None] / count * features
-        field = np.linalg.solve(gram + count * self._ridge, moments[..., None])[..., 0]
+        matrix, right = self._equation.sides(self._world.run.device.to_numpy(sums["equation"]))
+        field = np.linalg.solve(matrix, right[..., None])[..., 0]
         if not math.isfinite(field.sum()):
             raise Lost
-        return field, moments[:, : self._world.size] / count
+        return field, right[:, : self._world.size] / self._count
 
     def _along(self, probe: Outputs, field: np.ndarray) -> dict[str, Tensor]:
         """The inputs of a move by a field, which is read where `probe` has left each particle."""

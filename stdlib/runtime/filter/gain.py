@@ -32,6 +32,39 @@ def bumps(size: int, along_an_axis: int, reach: float) -> tuple[Values, np.ndarr
     return {"bump centres": np.tile(line, size), "bump sharpness": sharpness}, np.diag(ridge)
 
 
+class Equation:
+    """M theta = b of each replica, from the sums of the kernel.
+
+    The product of two bumps is a narrower bump at their midpoint. So their entry of M follows from two sums there: the
+    products of the values, and of the gradients, of the nearest two bumps with that midpoint.
+    """
+
+    def __init__(self, size: int, replicas: int, count: int) -> None:
+        along_an_axis, polynomials = GRIDS[size][0], size * (size + 3) // 2
+        self.inputs, ridge = bumps(size, *GRIDS[size])
+        self.size, self._count, midpoints = len(ridge), count, (2 * along_an_axis - 1) ** size
+        # The sums: the source, both kinds at the midpoints, the features, those times the source, and M's first rows.
+        features, weighted, rows = 1 + 2 * midpoints + self.size * np.arange(3)
+        self._features, self._weighted = slice(features, weighted), slice(weighted, rows)
+        places, factors = np.zeros((2, *ridge.shape), int), np.zeros((2, *ridge.shape))
+        places[0, :polynomials] = rows + np.arange(polynomials * self.size).reshape(polynomials, -1)
+        places[0, polynomials:, :polynomials], factors[0] = places[0, :polynomials, polynomials:].T, 1
+        grid = np.indices((along_an_axis,) * size).reshape(size, -1, 1)[::-1]
+        middle = 1 + np.tensordot((2 * along_an_axis - 1) ** np.arange(size), grid + grid.mT, 1)
+        apart = (np.square(grid - grid.mT) // 4).sum(axis=0)
+        places[:, polynomials:, polynomials:] = middle + midpoints, middle
+        factors[:, polynomials:, polynomials:] = np.exp(-apart), -self.inputs["bump sharpness"] * apart * np.exp(-apart)
+        self._places = places
+        self._factors, self._ridge = (each[..., None].repeat(replicas, axis=-1) for each in (factors, count * ridge))
+
+    def sides(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """M with its ridge, and b, both times the count."""
+        terms = np.ascontiguousarray(sums.T).take(self._places, axis=0)
+        terms *= self._factors
+        right = sums[:, self._weighted] - sums[:, :1] / self._count * sums[:, self._features]
+        return (terms[0] + terms[1] + self._ridge).transpose(2, 0, 1), right
+
+
 def whitening(mean: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The matrix that gives a cloud the identity as covariance in the directions where it spreads, and its inverse."""
     deviations = np.sqrt(spread.diagonal(0, -2, -1).clip(0))[..., None]
