@@ -42,6 +42,15 @@ def test_a_singular_jacobian_has_minus_infinity():
     assert np.isfinite(found.mean[0]) and found.mean[1] == -np.inf
 
 
+def test_a_burst_that_the_pilot_did_not_see_loses_no_vector():
+    source = """
+    state n = 0\nstate x[2] = 0\nhorizon inf\nnext n = (n + 1) % 1000
+    next x = x - (0.99 if n >= 960 else 0) * [1, 1] * (x[0] + x[1]) / 2
+    """
+    found = compiled(source).solve(length=20000, paths=8).exponents.mean
+    assert found[2] == pytest.approx(0.04 * np.log(0.01), rel=1e-3)
+
+
 def test_many_states_and_a_count(backend):
     source = "state x[10] = 1\nnoise N[10] ~ normal(0, 1)\nhorizon inf\n"
     source += "next x = (range(10) + 1) / 8 * x + x[9] / 8 * (range(10) < 9) + N"

@@ -7,7 +7,8 @@ import numpy as np
 from ..endless.chains import STATES, Chains, state_at
 from ..errors import SolveError, located
 
-_MOST_FOLDS, _LONGEST_INTERVAL = 2, 16  # e-folds by which vectors part, and steps, between orthonormalisations
+_MOST_FOLDS = 2  # e-folds by which vectors part between orthonormalisations
+_INTERVALS = (16, 64)  # the most steps between them: for few vectors, and for many, whose turn costs more
 
 
 class Frames:
@@ -19,11 +20,22 @@ class Frames:
         self.redraw()
 
     def redraw(self) -> None:
-        drawn = self.chains.generator().standard_normal((self.chains.count, len(self.units), self._vectors))
-        self.chains.set("frame", np.linalg.qr(drawn)[0].T * self.units[:, None])
+        """One random frame, which each chain flips and reflects at random: far cheaper than a QR for each."""
+        generator, shape = self.chains.generator(), (len(self.units), self.chains.count)
+        common = np.linalg.qr(generator.standard_normal((shape[0], self._vectors)))[0]
+        frame, normal = common.T[..., None] * generator.choice([-1.0, 1.0], shape), generator.standard_normal(shape)
+        frame -= np.einsum("vin,in->vn", frame, normal)[:, None] * (2 * normal / np.square(normal).sum(axis=0))
+        self.chains.set("frame", frame * self.units[:, None])
 
     def growth(self, steps: int) -> np.ndarray:
         """Moves on, and returns the log of how far each vector stretched beside the earlier ones: (vectors, chains)."""
+        before = dict(self.chains.carried), self.chains.age
+        while not np.isfinite(growth := self._launch(steps)).all() and self.every > 1:
+            # A burst of fast growth may have drowned a vector in rounding.
+            (self.chains.carried, self.chains.age), self.every = (dict(before[0]), before[1]), max(1, self.every // 4)
+        return growth
+
+    def _launch(self, steps: int) -> np.ndarray:
         chains, run = self.chains, self.chains.run
         chains.set("growth", np.zeros((self._vectors, chains.count)))
         buffers = {"units": self.units, "inverse units": 1 / self.units}
@@ -40,7 +52,7 @@ class Frames:
     def pace(self, steps: int) -> None:
         """Moves on, and sets how often to orthonormalise from how fast the vectors stretch meanwhile."""
         fastest = np.abs(self.growth(steps)).max() / steps
-        self.every = int(np.clip(_MOST_FOLDS / (2 * fastest), 1, _LONGEST_INTERVAL))
+        self.every = int(np.clip(_MOST_FOLDS / (2 * fastest), 1, np.clip(2 * self._vectors, *_INTERVALS)))
 
     def select(self, parents: np.ndarray) -> None:
         for name in (STATES, "frame"):
@@ -50,7 +62,7 @@ class Frames:
         """Moves on by 2^doublings steps, and takes the range that each state covers as its unit."""
         seen = [self.chains.states]
         for n in range(doublings + 1):
-            (self.pace if n > 4 else self.growth)(1 << max(n - 1, 0))
+            (self.pace if n > 2 else self.growth)(1 << max(n - 1, 0))
             seen.append(self.chains.states)
         ranges = np.ptp(np.concatenate(seen, axis=1), axis=1)
         known = (ranges > 1e-50) & (ranges < 1e50)
