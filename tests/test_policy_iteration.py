@@ -7,7 +7,9 @@ import pytest
 from scipy import linalg
 
 import ctlc
+from ctlc.stdlib.runtime.endless.chains import Chains
 from ctlc.stdlib.runtime.run import Run
+from ctlc.stdlib.runtime.value.scaling import scaling
 
 
 def compiled(source, backend="numba"):
@@ -66,6 +68,22 @@ def test_growth_with_a_bound_that_moves_and_no_basis(tmp_path):
     result.save(tmp_path / "growth.npz")
     assert ctlc.load_result(tmp_path / "growth.npz").h([0.3]) == result.h([0.3])
     assert len(solver.solve(paths=512, iterations=3).history) == 3
+
+
+def test_a_problem_is_taken_for_scale_free_only_if_every_term_is():
+    solver = compiled("""
+    param income = 0; param impact = 0; param loss = 0; param aversion = 3; state wealth = 1e6
+    control eaten in [0, inf]; control held; noise R ~ normal(0.04, 0.2); noise U ~ uniform(0, 1); horizon inf
+    next wealth = wealth + income + R * held - impact * held^2 - eaten - (loss if U < 0.001 else 0)
+    discount factor 0.95; reward running = eaten^(1 - aversion) / (1 - aversion); solve policy_iteration
+    """)
+
+    def found(**params):
+        return scaling(Chains(solver.restored_run("policy_iteration", params, {}, {})))
+
+    assert found().power == -2 and found().amounts.all()
+    assert found(aversion=0.5).power == 0.5
+    assert not any([found(income=1e3), found(impact=1e-8), found(loss=1e3)])
 
 
 def test_bang_bang_control_of_a_diffusion():

@@ -17,8 +17,9 @@ from ctlc.compiler.program import Function, Kernel, Plan, put
 from ctlc.compiler.tangents import Tangent, unit_vector
 from ctlc.compiler.target import Target
 from ctlc.stdlib.endless.blocks import increased, kept, mirrored, zeroed
-from ctlc.stdlib.endless.features import Features, weighted_sum
-from ctlc.stdlib.endless.stationary import Chain
+from ctlc.stdlib.endless.features import Features, in_a_power, weighted_sum
+from ctlc.stdlib.endless.regressions import gradient_sums_kernel, policy_sums_kernel
+from ctlc.stdlib.endless.stationary import Chain, scouting_kernel
 from ctlc.stdlib.endless.traces import run_episodes
 from ctlc.stdlib.endless.value_plan import value_objection, value_plan
 from ctlc.stdlib.finite.policies import split, state_vector
@@ -28,7 +29,7 @@ __all__ = ["FEATURES", "OPTIONS", "objection", "plan", "solve"]
 
 FEATURES: tuple[str, ...] = ()
 _RAMPS, _MOST_RAMPED = 16, 2  # for each action, if there are so few
-_MOST_POLICY_SLOPES = 64
+_MOST_POLICY_SLOPES, _MOST_SCALED_CONTROLS = 64, 6
 _MOST_POLICY_FEATURES = 32  # with many states; beyond this the policy is affine
 
 
@@ -44,15 +45,17 @@ def plan(problem: Problem, target: Target) -> Plan:
     buffers, size = [control.buffer for control in free], sum(read(control.buffer).size for control in free)
     features = Features(problem, Buffer("all states", (state_vector(problem).size,), Level.PATH))
     standard, smooth, ramps = _policy_features(features, size if size <= _MOST_RAMPED else 0)
-    shapes = [scalar(node) for node in (*smooth, *(node for each in ramps for node in each.nodes()))]
+    shapes = [*smooth, *(node for each in ramps for node in each.nodes())]
+    if (may_scale := _may_scale(problem, buffers)) and not problem.basis:
+        features = Features(in_a_power(problem), features.x)
     raw, piecewise = (_raw_policy(size, standard, smooth, ramps, form) for form in (_Ramps.summed, _Ramps.by_pieces))
     chain = Chain(problem, lambda _: split(raw, buffers))
-    found = value_plan(chain, features, [_episode_kernel(problem, features, piecewise, buffers)], on_gradients=True)
+    episodes = _episode_kernel(problem, features, piecewise, buffers)
+    found = value_plan(chain, features, [episodes], on_gradients=True, advance=scouting_kernel)
     trial = Buffer("raw actions", (size,), Level.PATH)
     tried = Chain(problem, lambda _: split(read(trial), buffers))
     inside = tried.closed(arrays.flatten(map(_interior, free)))
     functions = [
-        Function("policy features", "What the policy combines.", {"values": arrays.stack(shapes)}, per_path=True),
         Function("raw policy", "The actions before they are projected.", {"actions": raw}, per_path=True),
         Function("projected", "All actions from raw ones.", {"actions": arrays.flatten(tried.actions.values())}, True),
         Function(
@@ -62,23 +65,51 @@ def plan(problem: Problem, target: Target) -> Plan:
             True,
         ),
         Function("trial cost", "The cost of a step, from raw actions.", {"cost": scalar(tried.cost)}, per_path=True),
+        Function("trial step", "The states after it.", {"states": tried.next}, per_path=True),
         Function("interior", "Actions strictly inside their domains.", {"actions": inside}, per_path=True),
     ]
     facts = found.facts | {"ramps": [_RAMPS] * size if size <= _MOST_RAMPED else []}
     moved = graph.dependents([problem.running], buffers)
     facts["kinked"] = any(node.op in ("abs", "min", "max", "where") for node in moved)
-    facts |= {"free actions": size, "constrained": any(control.domain for control in free)}
-    return Plan([*found.kernels, _lookahead_kernel(tried, features, trial)], found.functions + functions, facts)
+    facts |= {"free actions": size, "policy features": len(shapes), "constrained": any(each.domain for each in free)}
+    facts["basis written"] = problem.basis is not None
+    facts["may scale"] = [read(each).size for each in buffers] if may_scale else []
+    kernels = [
+        _lookahead_kernel(tried, features, trial),
+        gradient_sums_kernel(features, _renamed(_critic_gradient(features), "last")),
+        policy_sums_kernel(shapes, _affine(size, standard)),
+    ]
+    return Plan(found.kernels + kernels, found.functions + functions, facts)
+
+
+def _may_scale(problem: Problem, controls: list[Buffer]) -> bool:
+    """Whether the driver is to test if the problem is the same at every scale of its state."""
+    features = problem.basis.features.size if problem.basis else 1
+    if state_vector(problem).size > 1 or features > 1 or len(controls) > _MOST_SCALED_CONTROLS:
+        return False
+    moved = graph.dependents([problem.running], [*controls, *(state.buffer for state in problem.states)])
+    return any(node.op in ("log", "sqrt", "pow") or (node.op == "div" and node.args[1] in moved) for node in moved)
+
+
+def _critic_gradient(features: Features) -> Array:
+    """As in `Critic`."""
+    x = read(features.x)
+    near = _clipped(x, "visited")
+    bowl = arrays.matmul(_shared("outer curvature", x.size, x.size), arrays.elementwise(sub, x, near))
+    return arrays.elementwise(add, arrays.substitute(features.gradient(), {features.x: near}), bowl)
+
+
+def _renamed(array: Array, prefix: str) -> Array:
+    """With inputs of its own in place of those that the driver sets."""
+    inputs = [each for each in graph.buffers_read(array.nodes) if each.level == Level.SHARED]
+    return arrays.substitute(array, {each: read(replace(each, name=f"{prefix} {each.name}")) for each in inputs})
 
 
 def _episode_kernel(problem: Problem, features: Features, raw: Array, controls: list[Buffer]) -> Kernel:
     """With fewer actions than states, the policy's slopes are cheaper backwards, and its tangent plane is used."""
     kernel = Kernel("episodes", "Sums the gradient of the discounted cost by the start.")
     raw = kept(kernel, raw, [], Level.SHARED)
-    x, size = features.x, read(features.x).size
-    near = _clipped(read(x), "visited")
-    bowl = arrays.matmul(_shared("outer curvature", size, size), arrays.elementwise(sub, read(x), near))
-    ending = arrays.elementwise(add, arrays.substitute(features.gradient(), {x: near}), bowl)  # as in `Critic`
+    x, size, ending = features.x, read(features.x).size, _critic_gradient(features)
     if raw.size >= size or not arrays.is_short(raw.size):
         run_episodes(kernel, Chain(problem, lambda _: split(raw, controls)), ending)
         return kernel
@@ -148,11 +179,9 @@ def _policy_features(features: Features, ramped: int) -> tuple[Array, list[Node]
         # A greedy action follows the gradient of h, which only polynomials are sure to span.
         if not features.is_polynomial and x.size * features.count <= _MOST_POLICY_SLOPES:
             vectors += [features.slopes(graph.whole(n)) for n in range(x.size)]
-    # The policy keeps its own standardisation while that of h moves on.
-    scalings = [each for each in graph.buffers_read(features.values.nodes) if each.level == Level.SHARED]
-    own = {each: read(replace(each, name=f"policy {each.name}")) for each in scalings}
     entries = arrays.stack([scalar(1), *(scalar(vector.at(k)) for vector in vectors for k in range(vector.size))])
-    entries = arrays.substitute(entries, own | {features.x: near})
+    # The policy keeps its own standardisation while that of h moves on.
+    entries = arrays.substitute(_renamed(entries, "policy"), {features.x: near})
     nodes = [graph.ONE, *(held.at(n) for n in range(x.size)), *(entries.at(k) for k in range(entries.size))]
     ramps = []
     for n in range(ramped):
@@ -171,8 +200,11 @@ def _raw_policy(
         curved = weighted_sum((node, next(weights)) for node in smooth)
         return total([curved, *(form(each, list(itertools.islice(weights, _RAMPS))) for each in ramps)])
 
-    affine = arrays.matmul(_shared("policy slope", size, standard.size), standard)
-    return arrays.elementwise(add, affine, arrays.build((size,), weighted))
+    return arrays.elementwise(add, _affine(size, standard), arrays.build((size,), weighted))
+
+
+def _affine(size: int, standard: Array) -> Array:
+    return arrays.matmul(_shared("policy slope", size, standard.size), standard)
 
 
 def _interior(control: Control) -> Array:

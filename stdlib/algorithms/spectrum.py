@@ -32,7 +32,9 @@ def objection(problem: Problem) -> str | None:
         return reason
     if problem.dt is None and not _is_diffusion(problem):
         message = "with bounds on a state, spectrum needs a time step"
-        return problem.horizon_span.describe(message, "write `horizon inf step h`")
+        return problem.horizon_span.describe(
+            message, "write `horizon inf step h`, or drop bounds that the diffusion never reaches"
+        )
     return None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from ctlc.compiler import arrays, graph
@@ -11,8 +12,8 @@ from ctlc.compiler.derivatives import Gradient
 from ctlc.compiler.graph import Axis, Buffer, Level, Node, position
 from ctlc.compiler.indexing import gather
 from ctlc.compiler.monomials import exponents, monomial_count, monomials
-from ctlc.compiler.operations import add, mul, sub, total
-from ctlc.compiler.problem import Problem
+from ctlc.compiler.operations import add, apply, mul, sub, total, where
+from ctlc.compiler.problem import Basis, Problem
 from ctlc.compiler.program import Effect, Function, put
 from ctlc.compiler.tangents import Tangent, unit_vector
 from ctlc.stdlib.endless.blocks import increased
@@ -28,6 +29,18 @@ def basis_objection(problem: Problem, algorithm: str) -> str | None:
     return problem.horizon_span.describe(
         f"with more than {_MOST_DEFAULT_STATES} states, {algorithm} needs a basis", "add a line such as basis x^2"
     )
+
+
+def in_a_power(problem: Problem) -> Problem:
+    """With the default basis of its one state, taken in the input "power" of that state, where 0 means the log."""
+    power, degree = graph.load(Buffer("power", (), Level.SHARED)), _DEFAULT_DEGREES[1]
+
+    def raised(x: Node) -> Node:
+        log = apply("log", x)
+        return where(apply("eq", power, 1), x, where(apply("eq", power, 0), log, apply("exp", mul(power, log))))
+
+    variable = state_vector(problem).map(raised)
+    return replace(problem, basis=Basis(monomials(variable, degree), ((0, variable, degree),), problem.horizon_span))
 
 
 def weighted_sum(terms: Iterable[tuple[Node, Node]]) -> Node:

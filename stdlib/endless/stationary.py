@@ -12,7 +12,7 @@ from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, read, scalar
 from ctlc.compiler.derivatives import Gradient
 from ctlc.compiler.graph import Buffer, Level, Node, walk
-from ctlc.compiler.operations import add, mul
+from ctlc.compiler.operations import add, apply, mul
 from ctlc.compiler.problem import DT, STEP, Problem
 from ctlc.compiler.program import Effect, Function, Kernel, put
 from ctlc.compiler.tangents import Tangent, unit_vector
@@ -172,6 +172,21 @@ def advance_kernel(chain: Chain) -> Kernel:
     kernel = Kernel("advance", "Moves the chains on.")
     with chain.steps(kernel):
         pass
+    return kernel
+
+
+def scouting_kernel(chain: Chain) -> Kernel:
+    """It can stand in for `advance_kernel`. The "looks" must divide the steps."""
+    kernel = Kernel("advance", "Moves the chains on, adds up their cost, and looks at them at even gaps.")
+    weight, look = (
+        Buffer("discount so far", (), Level.PATH),
+        apply("floordiv", mul(STEP, graph.integer("looks")), STEPS),
+    )
+    kernel.do(put(weight, graph.ONE))
+    with chain.steps(kernel) as step:
+        step.totals["discounted cost"] = scalar(mul(graph.load(weight), chain.cost))
+        step.effects += put(weight, mul(chain.problem.discount, graph.load(weight)))
+        step.effects += put(kernel.output("states seen", ("looks", chain.size)), chain.next, look)
     return kernel
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, read, scalar
@@ -32,7 +33,13 @@ def value_objection(problem: Problem, algorithm: str, chooses: bool = False) -> 
     return basis_objection(problem, algorithm)
 
 
-def value_plan(chain: Chain, features: Features, kernels: list[Kernel], on_gradients: bool) -> Plan:
+def value_plan(
+    chain: Chain,
+    features: Features,
+    kernels: list[Kernel],
+    on_gradients: bool,
+    advance: Callable[[Chain], Kernel] = advance_kernel,
+) -> Plan:
     """A kernel is compiled when it is first launched, so one that a run does not need costs little."""
     switches = _switch_count(chain, features) if on_gradients else ZERO
     seen = _seen_states(chain, features)
@@ -58,7 +65,12 @@ def value_plan(chain: Chain, features: Features, kernels: list[Kernel], on_gradi
         "basis work": work(features.values.nodes)[""] + 2 * features.count,
         "push work": chain.work(chain.pushed().nodes) - chain.work(),
     }
-    return Plan([advance_kernel(chain), _averages_kernel(chain, features), *kernels], functions, facts)
+    if chain.problem.discount is not graph.ONE and not chain.problem.open_choices():
+        facts["if not ergodic"] = (
+            ". Even with a discount, h is fitted under a stationary law: "
+            "if the growth is meant, divide it out of the states, or use solve simulate with a long horizon"
+        )
+    return Plan([advance(chain), _averages_kernel(chain, features), *kernels], functions, facts)
 
 
 def _seen_states(chain: Chain, features: Features) -> Array | None:

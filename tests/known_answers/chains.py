@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, optimize
 
 import ctlc
 
@@ -69,6 +69,35 @@ def regulator_cost(result, units):
     return np.linalg.solve(np.eye(len(z)) - 0.9 * moves, z**2 + u**2)[110]
 
 
+# Samuelson's saver, with no basis and no bound on what is eaten or invested.
+SAVER = """
+param X = 1
+param C = 1
+state wealth = X
+control eaten in [0, inf]
+control invested
+noise R ~ uniform(0.75, 1.35)
+horizon inf
+discount factor 0.8
+next wealth = wealth - eaten + invested * (R - 1)
+reward running = -C * X / eaten
+solve policy_iteration
+"""
+
+
+def saver_reward(eaten, invested):
+    """From a wealth of 1, if these shares of it are kept up."""
+    growth = np.log((1 - eaten + 0.35 * invested) / (1 - eaten - 0.25 * invested)) / (0.6 * invested)  # of 1 / wealth
+    return -1 / eaten / (1 - 0.8 * growth)
+
+
+BEST_SAVER = -optimize.minimize(lambda shares: -saver_reward(*shares), [0.1, 0.7], method="Nelder-Mead").fun
+
+
+def saver_value(result, units):
+    return saver_reward(*result.policy(0, [units["X"]]) / units["X"])
+
+
 PRODUCT = spec(
     """state x = ORIGIN + X; noise N ~ uniform(0.5, 1.2); horizon inf; next x = ORIGIN + X * (N * z + 1)
     solve lyapunov(p = 2)""",
@@ -111,6 +140,7 @@ KNOWN = [
     Known("stepped-theta", STEPPED, reader("theta", 1, C=1, T=1, X=-2), constant(1 / 1.9), quick=SHORT),
     Known("regulator-value", REGULATOR, VALUE, regulator_cost, best=10 * CURVATURE, gap=1e-3, quick=FEW, seeds=5),
     Known("regulator-theta", REGULATOR, reader("theta", 1, C=1, X=-2), constant(CURVATURE), quick=FEW, seeds=5),
+    Known("saver-value", SAVER, VALUE, saver_value, best=BEST_SAVER, gap=1e-3, quick=FEW, seeds=3),
     Known(
         "product-exponent",
         PRODUCT,

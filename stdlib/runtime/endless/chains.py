@@ -96,19 +96,19 @@ class Chains:
         checked: bool = True,
     ) -> Values:
         """Moves the chains on, and returns the kernel's other outputs and its sums, each added up over the steps."""
-        run, totals = self.run, dict[str, np.ndarray]()
+        run, totals, sizes = self.run, dict[str, np.ndarray](), {"looks": 1, **(sizes or {})}
         shared = run.upload({**self.buffers, **(buffers or {})}, self.precision)
         for length in split_evenly(steps, LONGEST_LAUNCH[self.precision]):
             run.watch.require_time("running its chains")
             inputs = shared | {f"{name} before": values for name, values in self.carried.items()}
             launch = (kernel, self.precision, Paths(self.count, run.seed, next(self.sweeps)), inputs)
-            for name, values in run.launch(*launch, {**(sizes or {}), "steps": length}).items():
+            for name, values in run.launch(*launch, sizes | {"steps": length}).items():
                 if name.endswith(" after"):
                     self.set(name.removesuffix(" after"), values)
                 else:
                     add_into(totals, {name: run.device.to_numpy(values)})
             if checked and not np.isfinite(self.states).all():
-                raise NotFinite(self._failure(launch, sizes or {}, length))
+                raise NotFinite(self._failure(launch, sizes, length))
             self.age += length
         return totals
 
@@ -127,8 +127,13 @@ class Chains:
         (name, place), when = state_at(run, row), f"at t = {(self.age + bad) * run.dt:g}"
         if np.isinf(after[row, chain]) or np.abs(before[:, chain]).max() > 1e15:
             hint = "check its signs and params" + ("; if it is stiff, use a smaller step" * run.facts["continuous"])
-            return located(place, f"the state {name} blew up {when}, so the chain is not ergodic", hint)
+            return located(place, f"the state {name} blew up {when}, so the chain is not ergodic", hint + advice(run))
         return located(place, f"the state {name} is undefined {when}", UNDEFINED)
+
+
+def advice(run: Run) -> str:
+    """What a plan adds to the hint for a chain that is not ergodic."""
+    return run.facts.get("if not ergodic", "")
 
 
 def of_states(run: Run, function: str, buffers: Mapping[str, Any], states: np.ndarray) -> np.ndarray:

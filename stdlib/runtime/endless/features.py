@@ -28,22 +28,33 @@ class Features:
     buffers: Values
 
     @classmethod
-    def fitted(cls, run: Run, states: np.ndarray) -> Features:
-        buffers: Values = {}
-        for n, values in run.call("variables", {STATES: states}, {"paths": states.shape[1]}).items():
+    def fitted(cls, run: Run, states: np.ndarray, power: float = 1.0) -> Features:
+        """A plan may take its polynomial in a `power` of the state."""
+        buffers: Values = {} if power == 1 else {"power": np.array(power)}
+        for n, values in run.call(
+            "variables", cls(run, buffers).inputs | {STATES: states}, {"paths": states.shape[1]}
+        ).items():
             centre, spread = values.mean(axis=1), values.std(axis=1)
             moves = spread > 1e-13 * np.abs(centre)
             centre = np.where(moves, centre, values[:, 0])
             buffers |= {f"polynomial {n} centre": centre, f"polynomial {n} gain": 1 / np.where(moves, spread, 1)}
         return cls(run, buffers)
 
+    @property
+    def inputs(self) -> Values:
+        return {"power": np.ones(())} | self.buffers
+
+    @property
+    def power(self) -> float:
+        return float(self.inputs["power"])
+
     def values(self, states: np.ndarray) -> np.ndarray:
         """(features, points)"""
-        return of_states(self.run, "features", self.buffers, states)
+        return of_states(self.run, "features", self.inputs, states)
 
     def slopes(self, states: np.ndarray) -> np.ndarray:
         """(states, features, points)"""
-        return of_states(self.run, "feature slopes", self.buffers, states)
+        return of_states(self.run, "feature slopes", self.inputs, states)
 
     @functools.cached_property
     def to_written(self) -> np.ndarray:
@@ -74,20 +85,17 @@ class Features:
         points, samples = samples.shape[-1], samples.swapaxes(0, 1) if of_slopes else samples[:, None]
         sizes = np.sqrt(np.einsum("kin,kin->k", samples, samples) / samples[0].size)
         if not np.isfinite(sizes).all() and not (finite := np.isfinite(samples).all(axis=(1, 2))).all():
-            what = f"{'the gradient of ' * of_slopes}feature {finite.argmin()} of the basis"
-            message = f"{what} is not finite on states that the chain visits"
-            raise SolveError(located(self.run.facts["basis"], message, UNDEFINED))
+            raise self.not_finite(int(finite.argmin()), of_slopes)
         # Scaled before centring, so that what rounding leaves of a constant stays small.
         sizes[sizes == 0] = 1
         centred = samples if of_slopes else samples - samples.mean(axis=2, keepdims=True)
         scaled = np.multiply(centred, 1 / sizes[:, None, None], order="C").reshape(len(sizes), -1)
-        _, singular, directions = np.linalg.svd(triangle(scaled.T) / np.sqrt(scaled.shape[1]))
-        rank = int((singular > _DEPENDENT * max(singular[0], 1)).sum())
-        matrix = directions[:rank] / singular[:rank, None] / sizes
-        matrix *= np.sqrt(points / scaled.shape[1])
-        unseen = np.where(np.abs(directions[rank:]) > 1e-6, directions[rank:], 0) / sizes
-        condition = max(singular[0], 1) / singular[rank - 1] if rank else np.inf
-        return Whitening(matrix, unseen, condition, singular[:rank, None] * directions[:rank])
+        return Whitening.of(triangle(scaled.T) / np.sqrt(scaled.shape[1]), sizes * np.sqrt(scaled.shape[1] / points))
+
+    def not_finite(self, feature: int, of_slopes: bool) -> SolveError:
+        what = f"{'the gradient of ' * of_slopes}feature {feature} of the basis"
+        message = f"{what} is not finite on states that the chain visits"
+        return SolveError(located(self.run.facts["basis"], message, UNDEFINED))
 
 
 @dataclass(frozen=True)
@@ -96,6 +104,16 @@ class Whitening:
     unseen: np.ndarray  # (features - rank, features): combinations that are constant on the visited states
     condition: float  # of the features that are left; that of their Gram matrix is its square
     coordinates: np.ndarray  # (rank, features): each feature in the orthonormal functions, scaled to a size of 1
+
+    @classmethod
+    def of(cls, factor: np.ndarray, sizes: np.ndarray) -> Whitening:
+        """`factor.T @ factor` is the Gram matrix of the features over their sizes."""
+        _, singular, directions = np.linalg.svd(factor)
+        largest = singular.max(initial=1)
+        rank = int((singular > _DEPENDENT * largest).sum())
+        unseen = np.where(np.abs(directions[rank:]) > 1e-6, directions[rank:], 0) / sizes
+        kept, singular = directions[:rank], singular[:rank, None]
+        return cls(kept / singular / sizes, unseen, largest / singular[-1, 0] if rank else np.inf, singular * kept)
 
     @property
     def rank(self) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import SolveError, located
 from ..result import sample_mean
-from .chains import Chains, state_at
+from .chains import Chains, advice, state_at
 
 PILOT_CHAINS = 512
 _BUDGET = 3e10  # arithmetic operations, before a chain is given up
@@ -69,7 +69,8 @@ def settle(
             place,
             f"the chain is not ergodic, or mixes too slowly: after {pilot.age:,} steps, "
             f"the state {name} still drifts, cycles or remembers where it was",
-            "it needs a force that pulls it back and noise that mixes it; if it is only slow, set a longer burn_in",
+            "it needs a force that pulls it back and noise that mixes it; if it is only slow, set a longer burn_in"
+            + advice(run),
         )
     )
 

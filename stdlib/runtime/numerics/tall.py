@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 _QR_ROWS = 256
-_SAFE_GRAM = 1e-10  # the least ratio of eigenvalues at which forming the Gram matrix loses nothing that matters
+SAFE_GRAM = 1e-10  # the least ratio of eigenvalues at which forming the Gram matrix loses nothing that matters
 _MOST_PRODUCTS = 1 << 17  # in one block of a matrix product
 
 
@@ -22,7 +22,7 @@ def triangle(rows: np.ndarray) -> np.ndarray:
     """The R of QR, for columns of like size."""
     gram = mean_products(rows.T, rows.T) * len(rows)
     values = np.linalg.eigvalsh(gram) if np.isfinite(gram).all() else np.zeros(1)
-    if values[0] > _SAFE_GRAM * values[-1]:
+    if values[0] > SAFE_GRAM * values[-1]:
         return np.asarray(np.linalg.cholesky(gram).T)
     while len(rows) > _QR_ROWS > 3 * rows.shape[1]:
         rest = rows[len(rows) - len(rows) % _QR_ROWS :]
@@ -50,6 +50,12 @@ def mean_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return ((_blocks(a, width) @ _blocks(b, width).mT).sum(axis=0) + a[:, whole:] @ b[:, whole:].T) / a.shape[1]
 
 
+def gram_inverse(gram: np.ndarray) -> np.ndarray:
+    """The pseudo-inverse, for functions of like size."""
+    values, vectors = np.linalg.eigh(gram)
+    return vectors / np.where(values > 1e-9 * values[-1], values, np.inf) @ vectors.T
+
+
 def regression(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """The least-squares matrix from inputs of like size to targets, which both have a column for each sample."""
-    return mean_products(targets, inputs) @ np.linalg.pinv(mean_products(inputs, inputs), 1e-9, hermitian=True)
+    return mean_products(targets, inputs) @ gram_inverse(mean_products(inputs, inputs))

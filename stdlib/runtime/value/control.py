@@ -89,13 +89,13 @@ def _with_chosen_step(run: Run, earlier: Earlier | None) -> Iteration:
     step = (earlier and earlier.chosen_step) or first_step(run, idle) or first_step(run, steered) or FIRST_GUESS
     before = None
     for _ in range(_MOST_STEP_CHANGES):
-        done = _search(Chains(run.with_timing(dt=step)), earlier)
+        done = _search(Chains(run.with_timing(dt=(step := float(f"{step:.1e}")))), earlier)
         if run.watch.stopped:
             return before if before and not done.converged else done
         fewest, aim, most = _EPISODE
         if "length" in run.options or "iterations" in run.options or fewest <= done.length <= most:
             break
-        step, before = float(f"{step * done.length / aim:.1e}"), done
+        step, before = step * done.length / aim, done
     return done
 
 

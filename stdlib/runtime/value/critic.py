@@ -50,7 +50,7 @@ class Critic:
     def fitted(cls, h: ValueFunction, states: np.ndarray) -> Critic:
         facts, size = h.features.run.facts, len(states)
         # Only polynomials swing wildly. Other features, such as a log, were chosen for what they do far away.
-        if not facts["polynomials"]:
+        if not facts["polynomials"] or h.features.power != 1:
             return cls.unbounded(h)
         box, states = _box(states), states[:, :: 1 + states.shape[1] // (_ENOUGH * size)].copy()
         spread = states.std(axis=1, keepdims=True)
@@ -68,9 +68,7 @@ class Critic:
 
     def values(self, states: np.ndarray) -> np.ndarray:
         near = states.clip(self.low[:, None], self.high[:, None])
+        if (near == states).all():
+            return self.h.values(states)
         slopes = self.h.gradients(near) + product(self.curvature, states - near) / 2
         return self.h.values(near) + ((states - near) * slopes).sum(axis=0)
-
-    def gradients(self, states: np.ndarray) -> np.ndarray:
-        near = states.clip(self.low[:, None], self.high[:, None])
-        return self.h.gradients(near) + product(self.curvature, states - near)

@@ -36,10 +36,7 @@ class Fit:
         return float(np.linalg.norm(self.errors[:rank]) / (np.linalg.norm(self.unknowns[:rank]) + 1e-300))
 
 
-def _solved(run: Run, windows: Sequence[Window]) -> tuple[np.ndarray, np.ndarray]:
-    """The solution, and the inverse of the matrix of one chain."""
-    guess, matrix = windows[-1].guess, sum(each.steps * each.matrix for each in windows)
-    right = sum(each.mean + each.steps * each.matrix @ (each.guess - guess) for each in windows)
+def checked_inverse(run: Run, matrix: np.ndarray) -> np.ndarray:
     try:
         inverse = np.linalg.inv(matrix)
     except np.linalg.LinAlgError:
@@ -47,6 +44,20 @@ def _solved(run: Run, windows: Sequence[Window]) -> tuple[np.ndarray, np.ndarray
     if not np.abs(inverse).max() * np.abs(matrix).max() < 1e13:
         message = "the basis is degenerate on the states that these chains visited"
         raise SolveError(located(run.facts["basis"], message, "use fewer features, or more paths and steps"))
+    return inverse
+
+
+def root(covariance: np.ndarray) -> np.ndarray:
+    """A matrix whose product with its transpose is the covariance."""
+    values, vectors = np.linalg.eigh(covariance)
+    return vectors * np.sqrt(np.maximum(values, 0))
+
+
+def _solved(run: Run, windows: Sequence[Window]) -> tuple[np.ndarray, np.ndarray]:
+    """The solution, and the inverse of the matrix of one chain."""
+    guess, matrix = windows[-1].guess, sum(each.steps * each.matrix for each in windows)
+    right = sum(each.mean + each.steps * each.matrix @ (each.guess - guess) for each in windows)
+    inverse = checked_inverse(run, np.asarray(matrix))
     return guess + inverse @ right, inverse
 
 
@@ -59,8 +70,7 @@ def solution(run: Run, windows: Sequence[Window], thinned: bool = False) -> Fit:
     unknowns, inverse = _solved(run, windows)
     residuals = _centred_residuals(windows)
     count = residuals.shape[1]
-    values, vectors = np.linalg.eigh(mean_products(residuals, residuals) / max(count - 1, 1))
-    errors = inverse @ (vectors * np.sqrt(np.maximum(values, 0))) * (1 if count > 1 else np.nan)
+    errors = inverse @ root(mean_products(residuals, residuals) / max(count - 1, 1)) * (1 if count > 1 else np.nan)
     # The error of a window's matrix, which its difference from another's shows, scales the step from its guess.
     for each, other in zip(windows, [*windows[1:], windows[0]], strict=True) if thinned else ():
         miss = each.steps * (each.matrix - other.matrix) @ (unknowns - each.guess) / np.sqrt(2)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..endless.chains import of_states, states_argument
+from ..endless.chains import of_states, state_at, states_argument
 from ..endless.features import Features, Whitening
 from ..model import Values
 from ..result import Estimate
@@ -31,11 +31,16 @@ class ValueFunction:
         return of_states(self.features.run, "value gradient", self.buffers(), states)
 
     def buffers(self) -> Values:
-        return self.features.buffers | {"theta value": self.theta}
+        return self.features.inputs | {"theta value": self.theta}
 
 
 def written_theta(h: ValueFunction, whitening: Whitening, errors: np.ndarray, warnings: list[str]) -> Estimate:
     """The coefficients of the spec's own features. One that the visited states do not determine has no finite error."""
+    if (power := h.features.power) != 1:
+        name, gain = state_at(h.features.run, 0)[0], h.features.buffers["polynomial 0 gain"]
+        shape = f"{name}^{power:g}" if power else f"log({name})"
+        warnings.append(f"the problem is the same at every scale of {name}, so its basis is [{shape}]")
+        return Estimate(gain * h.theta[:1], gain * np.linalg.norm(whitening.matrix[:, 0] @ errors))
     convert = h.features.to_written
     stderr = np.linalg.norm(convert @ whitening.matrix.T @ errors[: whitening.rank], axis=1)
     unseen = np.abs(convert @ whitening.unseen.T) > 1e-6 * (np.abs(convert) @ np.abs(whitening.unseen.T))

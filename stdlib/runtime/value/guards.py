@@ -69,7 +69,7 @@ def require_no_jumps(chains: Chains, features: Features, states: np.ndarray, hin
         return
     generator = chains.generator()
     low, high = states, states[:, generator.permutation(states.shape[1])]
-    drawn = host_draws(facts["step draws"], states.shape[1], generator) | features.buffers
+    drawn = host_draws(facts["step draws"], states.shape[1], generator) | features.inputs
 
     def count(points: np.ndarray) -> np.ndarray:
         return chains.call("switches", points, drawn)["count"]

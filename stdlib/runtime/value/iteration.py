@@ -8,12 +8,14 @@ most beyond the states seen so far.
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Callable
 
 import numpy as np
 
 from ..earlier import misfit
-from ..endless.chains import Chains, NotFinite, of_states
+from ..endless.chains import Chains, NotFinite
 from ..endless.features import Features, Whitening
 from ..errors import located
 from ..result import Estimate
@@ -25,13 +27,15 @@ from .function import ValueFunction
 from .guards import require_no_jumps
 from .improvement import improved
 from .policies import Space, first_policy
+from .regression import Form
+from .scaling import scaling
 from .stages import Stage, Stages
 
 _MOST_ITERATIONS, _DAMPED_AFTER, _AVERAGED = 60, 30, 4
 _BUDGET = 1e9  # arithmetic operations in an iteration of the search; those that are averaged get `_FINER` times more
 _FINER = 4
 _LOOKS = 24  # at the states during an episode
-_VALUED = 128  # chains behind the rough value
+_SCALED = 1 << 17  # states, each with a draw of the noise, behind the last policy of a problem with no scale
 _JUDGES = 512  # chains that compare two policies
 _EXPLORERS = 0.25  # the share of episodes
 _PULL = 0.2  # of a state's size
@@ -59,7 +63,7 @@ class Iteration:
         self.count, self._averaged, self._stages = 0, 0, Stages(source)
         self._pool = np.zeros((self.run.facts["size"], 0))
         self._visited, self._ends, self._explores = self._pool, self._pool, True
-        self._reach = _reach(source)
+        self._reach, self._generator, self._scaled = _reach(source), source.generator(), scaling(source)
         self._critic: Critic | None = None
         self._earlier: Critic | None = None
         self._fallback = source.buffers  # the last policy whose episodes stayed finite
@@ -117,25 +121,35 @@ class Iteration:
 
     def iterate(self) -> None:
         states, value, evaluation = self._try_episodes()
-        found, guess, share = evaluation.fit, evaluation.guess, evaluation.share if self._records else 1.0
-        turned = self.converged or (found.unknowns - guess) @ (guess - evaluation.basis.nearest(self._earlier)) <= 0
+        regression, found, share = evaluation.regression, evaluation.fit, evaluation.share if self._records else 1.0
+        guess = regression.guess
+        turned = self.converged or (found.unknowns - guess) @ (guess - regression.nearest(self._earlier)) <= 0
         change = np.linalg.norm(found.unknowns - guess) / (np.linalg.norm(found.unknowns) + 1e-300)
         self._records.append((len(self._records) + 1, value, self.count, self.length, change))
         # Once only noise is left, or if the policies keep changing places, successive fits are averaged.
         weight = 1 / self._averaged if self._averaged else 0.5 if len(self._records) > _DAMPED_AFTER else 1
-        self.whitening, unknowns = evaluation.basis.whitening, guess + weight * (found.unknowns - guess)
-        self.h = ValueFunction(evaluation.basis.features, self.whitening.matrix.T @ unknowns)
+        self.whitening, unknowns = regression.whitening, guess + weight * (found.unknowns - guess)
+        self.h = ValueFunction(regression.features, self.whitening.matrix.T @ unknowns)
         self.errors = found.errors * np.sqrt(weight) / max(0.2, 1 - share)
         self._visited, self._pool = bulk(states), self._ends
-        self._earlier, self._critic = self._critic, Critic.fitted(self.h, bulk(evaluation.basis.states))
+        fitted_on = self._visited if regression.states.shape == states.shape else bulk(regression.states)
+        self._earlier, self._critic = self._critic, Critic.fitted(self.h, fitted_on)
         affine, ahead = self._rough and bool(self.run.facts["polynomials"]), self.length * (1 + self._rough)
         self._fallback = self.source.buffers
-        space = Space(self.source, self._visited, affine)
+        space = Space(self.source, self._policy_states(), affine or bool(self._scaled), self._scaled)
         self.source.buffers = improved(self._starts(_JUDGES), self._critic, space, ahead)
         stage = Stage(self.source.buffers, self.h, self.whitening, self.errors)
-        self._choose_next(float(change), found.relative_error(len(guess)), share, bool(turned))
+        self._choose_next(float(change), evaluation.noise, share, bool(turned))
         if "iterations" not in self.run.options and (best := self._stages.add(stage)):
             self._go_back(best)
+
+    def _policy_states(self) -> np.ndarray:
+        """A small error in a policy moves h only by its square, so just the last one needs all the extra states."""
+        given = self.run.options.get("iterations")
+        last = len(self._records) == (given or _MOST_ITERATIONS) or (not given and self._averaged == _AVERAGED)
+        if last and self._scaled:
+            return self._scaled.states(_SCALED)
+        return self._visited[:, ::2].copy() if self._averaged and not last else self._visited
 
     def _try_episodes(self) -> tuple[np.ndarray, float, Evaluation]:
         """Episodes that blow up, or whose sensitivities drown the fit in noise, are run again at half the length."""
@@ -144,7 +158,7 @@ class Iteration:
             try:
                 states, value = self._scout()
                 evaluation = self._evaluate(states)
-                if fixed or not evaluation.fit.relative_error(len(evaluation.guess)) > 4 * _NOISY:
+                if fixed or not evaluation.noise > 4 * _NOISY:
                     return states, value, evaluation
             except NotFinite:
                 self._pool = self._pool[:, :0]
@@ -175,7 +189,7 @@ class Iteration:
 
     def _starts(self, count: int) -> Chains:
         """Chains go on from where the last episode ended, or start again with the chance that the discount takes."""
-        fresh, generator = self.source.started(count).states, self.source.generator()
+        fresh, generator = self.source.started(count).states, self._generator
         starts = fresh
         if self._pool.size:
             old = self._pool[:, generator.permutation(max(count, self._pool.shape[1]))[:count] % self._pool.shape[1]]
@@ -195,20 +209,20 @@ class Iteration:
         """States from all through an episode, and a rough value of the policy."""
         facts = self.run.facts
         wanted = max(4608 * (2 if self._averaged else 1) // max(1, facts["free actions"] // 2), 4 * facts["features"])
-        times = np.unique(np.round(np.linspace(0, 1, _LOOKS) ** 1.5 * self.length).astype(int))
-        chains = self._starts(-(-wanted // len(times)))
+        chains, cost = self._starts(-(-wanted // (1 + len(gaps := _gaps(self.length))))), 0.0
         looks = [chains.states]
-        for steps in np.diff(times):
-            chains.advance(int(steps))
-            looks.append(chains.states)
+        for gap, equal in itertools.groupby(gaps):
+            weight, count = self._alpha**chains.age, len(list(equal))
+            found = chains.advance(gap * count, sizes={"looks": count})
+            cost += weight * found["discounted cost"].mean()
+            looks += [*found["states seen"][:-1], chains.states]  # a very long gap takes several launches
         states = np.concatenate(looks, axis=1)
         if np.abs(states).max() > _HUGE:
             raise NotFinite(located(facts["horizon"], "the states grow without bound under every policy tried"))
         self._ends = looks[-1]
-        some = np.concatenate([look[:, :: -(-chains.count // _VALUED)] for look in looks], axis=1)
-        costs = of_states(self.run, "cost", chains.buffers, some).reshape(len(times), -1).mean(axis=1)
-        mean = np.average(costs[:-1], weights=np.diff(times) * self._alpha ** times[:-1])
-        return states, float(mean / (1 - self._alpha if self._alpha < 1 else self.run.dt))
+        if self._scaled:
+            states = self._ends = self._scaled.states(states.shape[1])
+        return states, float(cost / (1 - self._alpha**self.length if self._alpha < 1 else self.length * self.run.dt))
 
     def _evaluate(self, states: np.ndarray) -> Evaluation:
         if self.run.facts["switches"] and (len(self._records) % 4 == 0 or self._averaged == 1):
@@ -216,7 +230,17 @@ class Iteration:
             require_no_jumps(self.source, Features.fitted(self.run, states), some, "smooth it")
         affordable = _BUDGET * (_FINER if self._averaged else 1) / (episode_work(self.run) * self.length)
         self.count = self.run.options.get("paths", 128 * int(np.clip(affordable, 512, 32768) // 128))
-        return evaluate(self.source, states, self.count, self.length, self._critic, 2 if self._rough else np.inf)
+        states = states.take(self._generator.permutation(states.shape[1]), axis=1)
+        power = self._scaled.power if self._scaled else 1.0
+        form = Form(1 if power != 1 else 2 if self._rough else np.inf, power)
+        return evaluate(self.source, states, self.count, self.length, self._critic, form)
+
+
+@functools.cache
+def _gaps(length: int) -> list[int]:
+    """Between looks at an episode, which are closer early on. Equal gaps stand together, and take one launch."""
+    times = np.unique(np.round(np.linspace(0, 1, _LOOKS) ** 1.5 * length).astype(int))
+    return sorted(np.diff(times).tolist())
 
 
 def _reach(source: Chains) -> np.ndarray:
