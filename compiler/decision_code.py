@@ -5,130 +5,147 @@ It is the same on every back end. A back end's own kernels do a whole tile or wa
 
 from __future__ import annotations
 
-import math
+import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
+from ctlc.compiler.arrays import LONGEST_UNROLLED
 from ctlc.compiler.graph import Buffer, Level, Node, whole
 from ctlc.compiler.loops import Assign, Fill, For, Instruction, LoopTree, MatVec, Store, Strided
 from ctlc.compiler.lowering import lower
-from ctlc.compiler.operations import FUNCTIONS, SYMBOLS
+from ctlc.compiler.operations import SYMBOLS
 from ctlc.compiler.program import Kernel
 from ctlc.compiler.tensor_code import tensor_source
 
-_RENAMED = {"min": "minimum", "max": "maximum", "pow": "power", "abs": "absolute"}
-_RUNNING = {"add": "plus", "max": "greater", "min": "lesser"}  # forms whose terms may be taken in any order
-_PRIMITIVES = {"finite", "get", "index", "put", "real", "where", *_RUNNING.values(), *_RENAMED.values(), *FUNCTIONS}
+# An output by this name ends the loop that writes it, once it is positive for all states. So later turns must change
+# nothing that matters for a state that has settled.
+SETTLED = "settled"
 _ARGUMENTS = ("states", "actions", "work", "numbers", "places", "step", "state_count", "action_count")
-_LOCALS = ("row", "column", "dot")
+_RESERVED = ("inf", "nan", "row", "column", "dot", *_ARGUMENTS)
+_FEW_COLUMNS = 2 * LONGEST_UNROLLED  # LLVM writes out a loop over so many
 
 
 def decisions_source(kernels: Sequence[Kernel], root: str) -> str:
     parts = [
-        '"""Policies as array code, which is exported, and as loops that numba compiles to answer one state."""\n\n'
+        '"""Policies as array code, which is exported, and as loops that are compiled to answer one state."""\n\n'
         "from math import inf, nan\n\n"
         f"from {root}.stdlib.runtime.device import Signature\n"
         f"from {root}.stdlib.runtime.policy.decision import Decision"
     ]
     entries = []
     for kernel in kernels:
-        tree, name = lower(kernel, {"inf", "nan", "range", *_ARGUMENTS, *_LOCALS, *_PRIMITIVES}, True, 1), kernel.name
-        parts += [tensor_source(kernel, differentiable=True), _Printer(tree).source(root)]
+        tree, name = lower(kernel, _RESERVED, True, 1), kernel.name
+        parts += [_array_source(kernel), f'{name}_loops = """\n{_Printer(tree).source()}\n"""']
         private = [buffer.shape for buffer in tree.private]
         entries.append(f"    {name!r}: Decision({name}_kernel, {name}_loops, {private}, {kernel.signature()!r}),\n")
     return "\n\n\n".join([*parts, f"DECISIONS = {{\n{''.join(entries)}}}\n"])
 
 
+def _array_source(kernel: Kernel) -> str:
+    source = tensor_source(kernel, differentiable=True)
+    if found := re.search(rf"^ +(\w+) = results\[{SETTLED!r}\]\n", source, re.MULTILINE):
+        written = rf"( +){found[1]}\[\.\.\.\] = (.*)"
+        source = re.sub(written, r"\1if (\2 > 0).all():\n\1    break", source.replace(found[0], ""))
+    return source
+
+
 class _Printer:
-    """`places` holds the integers, then where each input starts in `numbers`, then each local array in `work`."""
+    """For `stdlib/runtime/policy/translation.py`. The function returns whether it has found finite actions.
+
+    `places` holds the integers, then where each input starts in `numbers`, then each local array in `work`.
+    """
 
     def __init__(self, tree: LoopTree) -> None:
-        self._tree, self._used = tree, set[str]()
+        self._tree = tree
 
-    def source(self, root: str) -> str:
+    def source(self) -> str:
         kernel = self._tree.kernel
-        shared = [buffer for buffer in kernel.inputs() if buffer.level < Level.PATH]
-        placed: list[Buffer | str] = [*kernel.integers(), *shared, *self._tree.private]
+        forms: dict[Buffer | str, str] = {
+            name: "step" if name == "step" else "places[{}]" for name in kernel.integers()
+        }
+        forms |= {buffer: "numbers[places[{}]:]" for buffer in kernel.inputs() if buffer.level < Level.PATH}
+        forms |= dict.fromkeys(self._tree.private, "work[places[{}]:]")
         body = [
-            '"""Returns whether it has found finite actions."""',
-            f"if not {self._call('finite', 'states', 'state_count')}:\n    return False",
-            *(f"{self._name(each)} = {'step' if each == 'step' else f'places[{n}]'}" for n, each in enumerate(placed)),
+            _zero_if_finite("states", "state_count"),
+            "if dot != 0.0:\n    return False",
+            *(f"{self._name(each)} = {form.format(n)}" for n, (each, form) in enumerate(forms.items())),
             *self._instructions(self._tree.body),
-            "return finite(actions, action_count)",
+            _zero_if_finite("actions", "action_count"),
+            "return dot == 0.0",
         ]
-        outer = [
-            f"from {root}.stdlib.runtime.policy.scalars import {', '.join(sorted(self._used))}\n",
-            f"def loops({', '.join(_ARGUMENTS)}):\n{_indented(body)}\n",
-            "return loops",
-        ]
-        return f"def {kernel.name}_loops():\n{_indented(outer)}"
+        return f"def loops({', '.join(_ARGUMENTS)}):\n{_indented(body)}"
 
     def _name(self, thing: Buffer | str) -> str:
         return self._tree.names.of(thing, thing if isinstance(thing, str) else thing.name)
 
-    def _call(self, function: str, *args: Node | str) -> str:
-        self._used.add(function)
-        return f"{function}({', '.join(self._text(arg) if isinstance(arg, Node) else arg for arg in args)})"
-
-    def _place(self, buffer: Buffer, index: Node) -> tuple[str, str]:
+    def _element(self, buffer: Buffer, index: str) -> str:
         if buffer.level == Level.PATH and buffer not in self._tree.private:
-            return "actions" if buffer in self._tree.kernel.outputs else "states", self._text(index)
-        return "work" if buffer.level == Level.PATH else "numbers", f"{self._name(buffer)} + {self._text(index)}"
+            return f"{'actions' if buffer in self._tree.kernel.outputs else 'states'}[{index}]"
+        return f"{self._name(buffer)}[{index}]"
 
     def _instructions(self, body: Iterable[Instruction]) -> Iterator[str]:
         for each in body:
             match each:
-                case Assign(variable, value) if value.op in _RUNNING and value.args[0] is variable:
-                    yield f"{variable.data} = {self._call(_RUNNING[value.op], *value.args)}"
+                case Assign(variable, value) if value.op in ("add", "max", "min") and value.args[0] is variable:
+                    yield f"{variable.data} = running_{value.op}({variable.data}, {self._text(value.args[1])})"
                 case Assign(variable, value):
                     yield f"{variable.data} = {self._text(value)}"
+                case Store(buffer, _, value) if buffer.name == SETTLED and buffer in self._tree.kernel.outputs:
+                    yield f"if 0.0 < {self._text(value)}:\n    break"
                 case Store(buffer, index, value):
-                    yield self._call("put", *self._place(buffer, index), value)
+                    yield f"{self._element(buffer, self._text(index))} = {self._text(value)}"
                 case For(counter, count, inner, backwards):
-                    limits = f"{self._text(count)} - 1, -1, -1" if backwards else self._text(count)
-                    yield f"for {self._name(counter.data)} in range({limits}):"
+                    turns = f"range({self._text(count)})"
+                    yield f"for {self._name(counter.data)} in {f'reversed({turns})' if backwards else turns}:"
                     yield _indented(list(self._instructions(inner)) or ["pass"])
                 case MatVec():
                     yield from self._product(each)
                 case Fill():
-                    yield "if step >= 0:\n    return False  # random numbers are left to the back end's kernel"
+                    yield "if 0 <= step:\n    return False  # random numbers are left to the back end's kernel"
 
     def _product(self, product: MatVec) -> Iterator[str]:
-        """The inner loop runs along the matrix's memory."""
+        """The innermost loop that remains a loop runs along the matrix's memory."""
 
-        def place(block: Strided, *counters: str) -> tuple[str, str]:
-            array, start = self._place(block.buffer, block.start)
-            moves = (
-                f"{counter} * {self._text(stride)}" for counter, stride in zip(counters, block.strides, strict=True)
-            )
-            return array, " + ".join([start, *moves])
+        def element(block: Strided, *counters: str) -> str:
+            moves = (f"{counter} * {self._text(step)}" for counter, step in zip(counters, block.strides, strict=True))
+            return self._element(block.buffer, " + ".join([self._text(block.start), *moves]))
 
         rows, columns = (
-            f"for row in range({self._text(product.rows)}):",
-            f"for column in range({self._text(product.columns)}):",
+            f"for {name} in range({self._text(getattr(product, f'{name}s'))}):" for name in ("row", "column")
         )
-        entries = place(product.matrix, "row", "column"), place(product.vector, "column")
-        term, result = " * ".join(self._call("get", *each) for each in entries), place(product.result, "row")
-        if product.matrix.strides[0] is whole(1):
-            added = self._call("put", *result, f"{self._call('get', *result)} + {term}")
-            yield from (rows, f"    {self._call('put', *result, '0.0')}", columns, f"    {rows}", f"        {added}")
+        term = f"{element(product.matrix, 'row', 'column')} * {element(product.vector, 'column')}"
+        result, few = (
+            element(product.result, "row"),
+            product.columns.op == "const" and product.columns.data <= _FEW_COLUMNS,
+        )
+        if product.matrix.strides[0] is whole(1) and not few:
+            yield from (rows, f"    {result} = 0.0", columns, f"    {rows}", f"        {result} = {result} + {term}")
         else:
-            summed = f"        dot = {self._call('plus', 'dot', term)}"
-            yield from (rows, "    dot = 0.0", f"    {columns}", summed, f"    {self._call('put', *result, 'dot')}")
+            yield from (
+                rows,
+                "    dot = 0.0",
+                f"    {columns}",
+                f"        dot = running_add(dot, {term})",
+                f"    {result} = dot",
+            )
 
     def _text(self, node: Node) -> str:
-        op, args = node.op, node.args
+        op, args = node.op, [self._text(arg) for arg in node.args]
         if op == "const":
-            return repr(node.data) if node.data >= 0 or math.isnan(node.data) else f"({node.data!r})"
+            return repr(node.data)
         if op in ("local", "integer"):
             return node.data if op == "local" else self._name(node.data)
         if op == "load":
-            return self._call("get", *self._place(node.data, args[0]))
+            return self._element(node.data, *args)
         if op in ("neg", "not"):
-            return f"({'-' if op == 'neg' else 'not '}{self._text(args[0])})"
-        if op in SYMBOLS:
-            return f"({self._text(args[0])} {SYMBOLS[op]} {self._text(args[1])})"
-        return self._call(_RENAMED.get(op, op), *args)
+            return f"({'-' if op == 'neg' else 'not '}{args[0]})"
+        if op in SYMBOLS and op not in ("floordiv", "mod"):
+            return f"({args[0]} {SYMBOLS[op]} {args[1]})"
+        return f"{op}({', '.join(args)})"
+
+
+def _zero_if_finite(array: str, count: str) -> str:
+    return f"dot = 0.0\nfor row in range({count}):\n    dot = running_add(dot, 0.0 * {array}[row])"
 
 
 def _indented(lines: Iterable[str]) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, elementwise, read
@@ -18,6 +18,13 @@ from ctlc.stdlib.runtime.policy.decision import ACTIONS, STATES
 _ACTING = {"act": "all actions", "step": "mean action"}  # kernels that find actions, with the output that has them
 
 
+@dataclass(frozen=True)
+class DecidingPlan(Plan):
+    """It also has kernels from `STATES` to `ACTIONS` of its own, which no back end launches."""
+
+    decisions: list[Kernel]
+
+
 def decisions(problem: Problem, plan: Plan) -> list[Kernel]:
     """They are made from what a plan has anyway, so no method is written twice."""
     results = {function.name: function.results for function in plan.functions}
@@ -26,7 +33,7 @@ def decisions(problem: Problem, plan: Plan) -> list[Kernel]:
         found += [_cut(problem, kernel, each) for each in kernel.outputs if each.name == _ACTING.get(kernel.name)]
     if "raw policy" in results and problem.dt is None:
         found.append(_extrapolation(results["raw policy"]["actions"], results["projected"]["actions"]))
-    return found
+    return found + (plan.decisions if isinstance(plan, DecidingPlan) else [])
 
 
 def _giving(name: str, actions: Array) -> Kernel:

@@ -132,12 +132,18 @@ def test_every_kind_of_operation_works_on_one_state(tmp_path, monkeypatch):
     assert by_numpy_file(policy, tmp_path)(2, states) == pytest.approx(expected, rel=1e-10)
 
 
-def test_exp_and_tanh_of_one_state_hold_over_the_whole_range():
-    source = "state x = 0\ncontrol u[4]\npolicy u = [exp(x), tanh(x), sigmoid(x), softplus(x)]\nhorizon 1\n"
-    policy = solver_of(source + "next x = x\ncost running = sum(u)").solve().policy
-    sizes = np.concatenate([[0, 1e300], np.geomspace(1e-300, 1, 40), np.linspace(0.01, 760, 3000)])
+def test_elementary_functions_of_one_state_hold_over_the_whole_range(monkeypatch):
+    source = "state x = 0\ncontrol u[7]\nhorizon 1\nnext x = x\ncost running = sum(u)\n"
+    source += (
+        "policy u = [min(exp(x), 1e300), tanh(x), sigmoid(x), softplus(x), max(log(abs(x)), -999), sin(x), cos(x)]"
+    )
+    policy = solver_of(source).solve().policy
+    sizes = np.concatenate([[0, 1e-320, np.pi], np.geomspace(1e-300, 1e12, 40), np.linspace(0.01, 760, 3000)])
     states = np.concatenate([sizes, -sizes])[:, None]
-    np.testing.assert_allclose([policy(0, x) for x in states], policy(0, states), rtol=1e-14, atol=1e-307)
+    expected = policy(0, states)
+    assert policy(0, [1e300]) == pytest.approx(policy(0, [[1e300]])[0])
+    monkeypatch.setattr(type(policy), "actions", None)
+    np.testing.assert_allclose([policy(0, x) for x in states], expected, rtol=1e-14, atol=1e-307)
 
 
 def test_threads_share_a_policy(policy):

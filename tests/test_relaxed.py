@@ -224,9 +224,9 @@ def test_bounded_actions_of_every_kind():
     weights = np.exp(-(first + c.sum(axis=0) + (2 * b - 1 + first) ** 2 + 3) / 0.5)
     assert close(r.objective, -0.5 * np.log(weights.mean()), 5e-3)
     draws = r.policy.sample(0, [0.0], 5000)
-    assert draws.mean(axis=0) == pytest.approx(
-        np.array([first, 1 - first, 2 * b, *c]) @ weights / weights.sum(), abs=0.03
-    )
+    means = np.array([first, 1 - first, 2 * b, *c]) @ weights / weights.sum()
+    assert draws.mean(axis=0) == pytest.approx(means, abs=0.03)
+    assert r.policy(0, [[0.0]])[0] == pytest.approx(means, abs=0.003)
     assert draws[:, :2].sum(axis=1) == pytest.approx(1) and draws[:, :3].min() >= 0
     assert draws[:, 2].max() <= 2 and np.linalg.norm(draws[:, 3:], axis=1).max() <= 1
 

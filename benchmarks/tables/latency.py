@@ -26,6 +26,20 @@ horizon 1 steps 20
 dx = u dt + 0.5 dW
 cost running = x @ x + u @ u
 """
+COUPLED = """
+const d = 10
+const p = 6
+param B = [[(i == j) + 0.4 * sin(1 + i * (j + 2)) for j in range(p)] for i in range(d)]
+param M = [[(i == j) + 0.5 * cos(2 + j * (i + 3)) for j in range(p)] for i in range(p)]
+state x[d] = 1
+control u[p] in [-1, 1]
+noise W[d]
+entropy 0.2
+horizon 1 steps 10
+dx = B @ u dt + 0.5 dW
+cost running = x @ x + (M @ u) @ (M @ u)
+cost terminal = x @ x
+"""
 BRIEFLY = {"iterations": 12, "paths": 64, "eval_paths": 64}  # the time does not depend on the coefficients
 
 
@@ -56,7 +70,7 @@ def in_jax(policy: Any, x: np.ndarray) -> Callable[[], np.ndarray]:
 
 def results() -> Iterator[tuple[str, ctlc.Result]]:
     gallery, large = SPECS.parents[1] / "specs", ctlc.compile(source=REGULATOR, consts={"d": 100})
-    soft, ball = REGULATOR + "entropy 0.2\n", REGULATOR.replace("u[d]", "u[d] in ball(1)") + "entropy 0.2\n"
+    soft = REGULATOR + "entropy 0.2\n"
     unknown = REGULATOR.replace("u dt", "b * u dt") + "param b = 1\nunknown b ~ normal(0.5, 1)\n"
     endless = REGULATOR.replace("1 steps 20", "inf\ndiscount rate 1") + "basis polynomial(x, 2)\n"
     relaxed, few, two = BRIEFLY | {"iterations": 2, "paths": 512}, {"episodes": 3, "replicas": 1}, {"d": 2}
@@ -67,7 +81,13 @@ def results() -> Iterator[tuple[str, ctlc.Result]]:
     yield "riccati, 100 states", large.solve("riccati")
     yield "relaxed, Gaussian, 4 states", ctlc.compile(source=soft).solve("relaxed", **relaxed)
     yield "relaxed, two modes", ctlc.compile(gallery / "two_gears.ctl").solve("relaxed", **relaxed)
-    yield "relaxed, a ball of 3 actions", ctlc.compile(source=ball, consts={"d": 3}).solve("relaxed", **relaxed)
+    ball = ctlc.compile(source=soft.replace("u[d]", "u[d] in ball(1)"), consts={"d": 3})
+    yield "relaxed, a ball of 3 actions", ball.solve("relaxed", **relaxed)
+    simplex = ctlc.compile(
+        source=COUPLED.replace("[-1, 1]", "simplex").replace("0.2", "0.003"), consts={"d": 2, "p": 4}
+    )
+    yield "relaxed, a simplex of 4, little entropy", simplex.solve("relaxed", **relaxed)
+    yield "relaxed, a box of 6 coupled actions, 10 states", ctlc.compile(source=COUPLED).solve("relaxed", **relaxed)
     yield "learner, quadratic, 4 states", ctlc.compile(source=unknown).solve("greedy", **few)
     convex = ctlc.compile(source=unknown + "cost running = sum(u^4)", consts=two)
     yield "learner, convex, 2 states", convex.solve("greedy", **few)

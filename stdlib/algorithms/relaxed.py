@@ -9,6 +9,7 @@ from ctlc.compiler.arrays import scalar
 from ctlc.compiler.problem import Problem
 from ctlc.compiler.program import Plan
 from ctlc.compiler.target import Target
+from ctlc.stdlib.decision import DecidingPlan
 from ctlc.stdlib.finite.closed_loop import ClosedLoop
 from ctlc.stdlib.finite.rollout import finite_horizon_objection, forward_kernel, rollout_facts
 from ctlc.stdlib.relaxed.actions import coordinate_count
@@ -16,6 +17,7 @@ from ctlc.stdlib.relaxed.functions import host_facts, host_functions
 from ctlc.stdlib.relaxed.hamiltonian import Hamiltonian, at_one_action
 from ctlc.stdlib.relaxed.kernels import detail_rows, end_kernel, start_kernel, step_kernel
 from ctlc.stdlib.relaxed.moments import MOST_DENSE_STATES, moments_kernel, noisy_states
+from ctlc.stdlib.relaxed.quick import convexity, quick_kernel
 from ctlc.stdlib.relaxed.statistics import Tangled
 from ctlc.stdlib.runtime.relaxed import OPTIONS, solve
 from ctlc.stdlib.structure.degrees import meet
@@ -83,11 +85,12 @@ def plan(problem: Problem, target: Target) -> Plan:
         raise span.error("this mixes a control with an avg over controls", hint) from None
     idle = ClosedLoop(_idle(problem))
     kernels = [start_kernel(problem), step_kernel(model), end_kernel(problem), moments_kernel(model)]
-    noisy = noisy_states(model)
+    noisy, quick = noisy_states(model), quick_kernel(model)
     facts = {
         **rollout_facts(idle),
         **host_facts(model),
-        **{name: getattr(model, name) for name in ("separable", "gaussian", "warps", "proportional")},
+        **{name: getattr(model, name) for name in ("separable", "gaussian", "warps", "proportional", "steered")},
+        "quick": quick is not None,
         "continuous": problem.continuous,
         "random": bool(problem.start_draws or problem.step_draws),
         "summed shocks": model.summed_shocks,
@@ -99,7 +102,8 @@ def plan(problem: Problem, target: Target) -> Plan:
         "basis": problem.basis and (problem.basis.features.size, problem.basis.span.located),
     }
     functions = host_functions(model, [control.buffer for control in problem.controls])
-    return Plan([*kernels, forward_kernel(idle)], functions, facts)
+    functions += [convexity(model)] if quick else []
+    return DecidingPlan([*kernels, forward_kernel(idle)], functions, facts, [quick] if quick else [])
 
 
 def _idle(problem: Problem) -> Problem:

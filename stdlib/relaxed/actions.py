@@ -72,14 +72,20 @@ def _mapped(v: Array, domain: Domain | None) -> tuple[Array, Array]:
 def _in_box(v: Node, low: Node, high: Node) -> Node:
     """Between two bounds, a standard normal position is a uniform action."""
     between = add(mul(0.5, add(low, high)), mul(mul(0.5, sub(high, low)), apply("erf", mul(0.5**0.5, v))))
-    beside = where(
-        is_finite(low), add(low, apply("exp", v)), where(is_finite(high), sub(high, apply("exp", neg(v))), v)
-    )
-    return where(apply("and", is_finite(low), is_finite(high)), clip(between, low, high), beside)
+    return where(apply("and", is_finite(low), is_finite(high)), clip(between, low, high), beside_bound(v, low, high))
+
+
+def beside_bound(v: Node, low: Node, high: Node) -> Node:
+    """The action where at most one bound is finite."""
+    below = where(is_finite(high), sub(high, apply("exp", neg(v))), v)
+    return where(is_finite(low), add(low, apply("exp", v)), below)
 
 
 def _box_stretch(v: Node, low: Node, high: Node) -> Node:
     width = apply("log", apply("max", sub(high, low), NARROWEST))
     between = sub(sub(width, math.log(2 * math.pi) / 2), mul(0.5, mul(v, v)))
-    beside = where(is_finite(low), v, where(is_finite(high), neg(v), 0))
-    return where(apply("and", is_finite(low), is_finite(high)), between, beside)
+    return where(apply("and", is_finite(low), is_finite(high)), between, beside_stretch(v, low, high))
+
+
+def beside_stretch(v: Node, low: Node, high: Node) -> Node:
+    return where(is_finite(low), v, where(is_finite(high), neg(v), 0))

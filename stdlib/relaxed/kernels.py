@@ -33,11 +33,11 @@ def _give(kernel: Kernel, results: Mapping[str, Array | Node]) -> None:
     kernel.do(*(put(given.get(name) or kernel.output(name, array.shape), array) for name, array in found.items()))
 
 
-class _Arrival:
+class Arrival:
     """Where paths arrive at a time step, before the states' bounds hold them back."""
 
-    def __init__(self, kernel: Kernel, problem: Problem) -> None:
-        self._buffer = local("arrival point", state_vector(problem).size)
+    def __init__(self, kernel: Kernel, problem: Problem, name: str = "arrival point") -> None:
+        self._buffer = local(name, state_vector(problem).size)
         self._states = split(read(self._buffer), [state.buffer for state in problem.states])
         for state in problem.states:
             if (box := state.domain) and box.low and box.high:
@@ -66,7 +66,7 @@ def start_kernel(problem: Problem) -> Kernel:
 
 def end_kernel(problem: Problem) -> Kernel:
     kernel = Kernel("end", "The terminal cost, its gradient and the reports.")
-    arrival, cost = _Arrival(kernel, problem), mul(-1 if problem.maximise else 1, problem.terminal)
+    arrival, cost = Arrival(kernel, problem), mul(-1 if problem.maximise else 1, problem.terminal)
     reports = {f"report {name}": report for name, report in problem.reports.items()}
     gradient = arrival.pulled_back(arrival.slopes(cost))
     _give(kernel, {"all states": state_vector(problem), "path cost": cost, "state gradient": gradient, **reports})
@@ -79,7 +79,7 @@ def step_kernel(model: Hamiltonian) -> Kernel:
         Kernel("step", "Finds each path's Gibbs law of actions, and takes a step under it."),
         model.problem,
     )
-    arrival, cloud = _Arrival(kernel, problem), Cloud(kernel, model)
+    arrival, cloud = Arrival(kernel, problem), Cloud(kernel, model)
     cloud.settle()
     _give(kernel, {"all states": state_vector(problem), "mean action": arrays.substitute(model.actions, model.means)})
     with kernel.when("detailed"):
@@ -135,7 +135,7 @@ def _details(kernel: Kernel, model: Hamiltonian, cloud: Cloud) -> None:
     _give(kernel, _level(model, cloud))
 
 
-def _adjoint(kernel: Kernel, model: Hamiltonian, cloud: Cloud, arrival: _Arrival) -> None:
+def _adjoint(kernel: Kernel, model: Hamiltonian, cloud: Cloud, arrival: Arrival) -> None:
     """The gradient of the least Hamiltonian by the state. The law is optimal, so its own change adds nothing."""
     size, objective = model.value.size, model.total
     if model.problem.continuous and not model.steered and graph.dependents(model.shock.nodes, model.states):

@@ -16,7 +16,7 @@ from ..model import Values
 from ..queries import GRID_ROUNDING, Query
 from ..run import Run
 from ..storage.archive import File, write_whole
-from .decision import STATES, Arguments, Coefficients, Decision, on_one_state
+from .decision import STATES, Arguments, Coefficients, on_many_states, on_one_state
 
 _ON_THE_HOST = {np.ndarray, list, tuple, float, int, np.float64}
 
@@ -35,6 +35,10 @@ class Deployable:
         """What the decision reads beside the params, the step and the states: once, or for each step."""
         raise NotImplementedError
 
+    def shortcuts(self) -> list[Coefficients]:
+        """Quicker decisions, which are tried first and in this order. Each gives NaN where it is not sure."""
+        return []
+
     def drawn(self, step: int, states: np.ndarray, seed: int) -> np.ndarray:
         return self.actions(step, states)
 
@@ -42,7 +46,7 @@ class Deployable:
         return f"<policy of {self.run.model.name}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_layout", "_decide")}
+        return {name: value for name, value in vars(self).items() if name not in ("_layout", "_decide", "_shortcuts")}
 
     def __call__(self, t: float, x: Any) -> Any:
         """The (mean) action at time t. `x` is all states as declared, (d,) or (n, d); the answer (p,) or (n, p)."""
@@ -86,16 +90,12 @@ class Deployable:
         """The time step and the number of steps, or None if the policy is the same at all times."""
         return (self.run.dt, self.run.steps) if "step count" in self.run.values else None
 
-    @property
-    def decision(self) -> Decision:
-        assert self.run.solver
-        return self.run.solver.decision(self.run.algorithm, self.decision_name)
+    def attempts(self) -> list[Coefficients]:
+        """The first that finds finite actions has the answer."""
+        return [*self.shortcuts(), self.coefficients(self.decision_name, self.arguments())]
 
-    def coefficients(self) -> Coefficients:
-        run, decision = self.run, self.decision
-        fixed = run.fixed_inputs(self.decision_name, "float64")
-        shared = {name: run.device.to_numpy(fixed[name]) for name in decision.signature.inputs if name in fixed}
-        return Coefficients(decision, [(shared | own, sizes) for own, sizes in self.arguments()], self._layout[2])
+    def coefficients(self, name: str, arguments: list[Arguments]) -> Coefficients:
+        return Coefficients(self.run, name, arguments, self._layout[2])
 
     @functools.cached_property
     def _layout(self) -> tuple[tuple[int], float, int, float]:
@@ -104,7 +104,11 @@ class Deployable:
 
     @functools.cached_property
     def _decide(self) -> Callable[[int, np.ndarray], np.ndarray | None]:
-        return on_one_state(self.decision, self.coefficients(), self.size)
+        return on_one_state(self.attempts(), self.size)
+
+    @functools.cached_property
+    def _shortcuts(self) -> Callable[[int, np.ndarray], np.ndarray]:
+        return on_many_states(self.shortcuts(), self.size)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

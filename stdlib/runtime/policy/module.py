@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from .. import numpy_kernels
@@ -14,7 +13,7 @@ from ..errors import SpecError
 from ..numpy_ops import Tensor
 from ..queries import step_at
 from . import Deployable
-from .decision import ACTIONS, STATES
+from .decision import Coefficients
 
 
 class PolicyModule(torch.nn.Module):
@@ -22,15 +21,15 @@ class PolicyModule(torch.nn.Module):
 
     def __init__(self, policy: Deployable) -> None:
         super().__init__()
-        self._policy, self._buffer_names = policy, dict[str, str]()
-        self._coefficients = policy.coefficients()
+        self._policy, self._attempts = policy, list[tuple[Coefficients, dict[str, str]]]()  # with its buffers' names
         self.register_buffer("model", torch.zeros((), dtype=torch.float64), persistent=False)
-        for name, values in self._coefficients.arrays.items():
-            own = "value_" + name.replace(" ", "_")
-            while hasattr(self, own):
-                own += "_"
-            self._buffer_names[name] = own
-            self.register_buffer(own, torch.from_numpy(values.copy()))
+        for attempt in reversed(policy.attempts()):
+            self._attempts.insert(0, (attempt, names := {}))
+            for key, values in attempt.arrays.items():
+                names[key] = "value_" + key.replace(" ", "_")
+                while hasattr(self, names[key]):
+                    names[key] += "_"
+                self.register_buffer(names[key], torch.from_numpy(values.copy()))
 
     def forward(self, t: Any, x: Tensor) -> Tensor:
         """The action at one time t: (..., p) for x of shape (..., d)."""
@@ -38,15 +37,21 @@ class PolicyModule(torch.nn.Module):
         if states.shape[-1:] != (policy.size,):
             raise SpecError(f"the policy takes states of shape (..., {policy.size}), not {tuple(states.shape)}")
         columns = states.reshape(-1, policy.size).T
-        arrays = {name: getattr(self, own) for name, own in self._buffer_names.items()}
-        inputs, sizes = self._coefficients.at(step_at(policy.run, t), arrays)
-        xp, decision = _Operations(self.model), policy.decision
-        paths = numpy_kernels.Chunk(np.zeros(columns.shape[1], int), sizes["seed"], sizes["sweep"], xp.real)
-        found = xp.zeros((decision.count, paths.count))
-        decision.on_arrays(xp, inputs | {STATES: columns}, {ACTIONS: found}, sizes, paths)
+        found = self._decided(self._attempts, step_at(policy.run, t), columns)
         _drop_unused_branches(found.grad_fn, columns.grad_fn)
         actions = found.T.reshape(*states.shape[:-1], len(found))
         return actions.to(x.dtype) if torch.is_tensor(x) and x.is_floating_point() else actions
+
+    def _decided(self, attempts: list[tuple[Coefficients, dict[str, str]]], step: int, columns: Tensor) -> Tensor:
+        (attempt, names), *others = attempts
+        arrays = {key: getattr(self, name) for key, name in names.items()}
+        found = attempt.on_arrays(_Operations(self.model), arrays, step, columns)
+        if others and (left := ~found.isfinite().all(dim=0)).any():
+            found = found.new_zeros(found.shape)  # the graph of a failure would give no finite slopes
+            for part, tried in ((left, others), (~left, attempts[:1])):
+                if part.any():
+                    found[:, part] = self._decided(tried, step, columns[:, part])
+        return found
 
 
 def _drop_unused_branches(last: Any, first: Any) -> None:

@@ -14,7 +14,7 @@ from .. import numpy_kernels, numpy_ops
 from ..errors import SolveError
 from ..queries import GRID_ROUNDING
 from . import Deployable
-from .decision import ACTIONS, STATES
+from .decision import ACTIONS, STATES, Coefficients
 
 _MOST_LISTED = 64  # numbers; larger arrays are written in base64, which is shorter and far quicker to import
 _ERF = "erf = np.vectorize(math.erf, otypes=[float])"
@@ -45,15 +45,22 @@ def policy(t, x):
         if not 0 <= position <= GRID[1] + 1e-3:
             raise ValueError(f"the policy is for times from 0 to {{GRID[0] * GRID[1]:g}}")
         step = min(int(position), GRID[1] - 1)
-    columns, (inputs, sizes) = states.reshape(-1, {size}).T, _STEPS[min(step, len(_STEPS) - 1)]
-    paths = _OPERATIONS.Chunk(np.zeros(columns.shape[1], int), sizes["seed"], sizes["sweep"])
-    actions, sizes = np.zeros(({count}, paths.count)), {{**sizes, "step": step}}
-    with np.errstate(all="ignore"):
-        _actions(_OPERATIONS, {{**inputs, {given!r}: columns}}, {{{found!r}: actions}}, sizes, paths)
+    columns = states.reshape(-1, {size}).T
+    actions, left = np.zeros(({count}, columns.shape[1])), np.arange(columns.shape[1])
+    for function, values, steps in _ATTEMPTS:
+        keys, sizes = steps[min(step, len(steps) - 1)]
+        inputs = {{{given!r}: columns[:, left], **{{name: values[key] for name, key in keys.items()}}}}
+        paths = _OPERATIONS.Chunk(np.zeros(len(left), int), sizes["seed"], sizes["sweep"])
+        found = np.zeros(({count}, len(left)))
+        with np.errstate(all="ignore"):
+            function(_OPERATIONS, inputs, {{{found!r}: found}}, {{**sizes, "step": step}}, paths)
+        actions[:, left] = found
+        if not len(left := left[~np.isfinite(found).all(axis=0)]):
+            break
     return actions.T if states.ndim == 2 else actions[:, 0]
 
 
-{function}
+{functions}
 
 
 def _operations():
@@ -67,20 +74,19 @@ def _decoded(shape, text):
 
 inf, nan = math.inf, math.nan
 _OPERATIONS = _operations()
-_VALUES = {{
-{values}}}
-# For each step, or for all: the key in _VALUES of each array that _actions reads, and its integers.
-_STEPS = [
-{steps}]
-_STEPS = [({{name: _VALUES[key] for name, key in keys.items()}}, sizes) for keys, sizes in _STEPS]
+# The first that finds finite actions has the answer. Each is a function, its arrays, and for each step or for all,
+# the key of each array that the function reads, and its integers.
+_ATTEMPTS = [
+{attempts}]
 '''
 
 
 def policy_source(policy: Deployable) -> str:
-    run, decision, coefficients = policy.run, policy.decision, policy.coefficients()
+    run, attempts = policy.run, policy.attempts()
     states, controls = ({name: shape for name, shape, _ in run.facts[key]} for key in ("states", "controls"))
     try:
-        function, operations = inspect.getsource(decision.on_arrays), _operations()
+        functions = dict.fromkeys(inspect.getsource(each.decision.on_arrays).rstrip() for each in attempts)
+        operations = _operations()
     except OSError:
         raise SolveError("the policy's source has gone from the cache; save the result, load it and export") from None
     return _TEXT.format(
@@ -90,14 +96,19 @@ def policy_source(policy: Deployable) -> str:
         grid=policy.grid,
         size=policy.size,
         rounding=GRID_ROUNDING,
-        function="def _actions" + function[function.index("(") :].rstrip(),
+        functions="\n\n\n".join(functions),
         operations=textwrap.indent(operations, "    "),
-        count=decision.count,
+        count=attempts[0].decision.count,
         given=STATES,
         found=ACTIONS,
-        steps="".join(f"    {each!r},\n" for each in coefficients.steps),
-        values="".join(f"    {name!r}: {_literal(values)},\n" for name, values in coefficients.arrays.items()),
+        attempts="".join(map(_attempt, attempts)),
     )
+
+
+def _attempt(coefficients: Coefficients) -> str:
+    values = "".join(f"        {key!r}: {_literal(array)},\n" for key, array in coefficients.arrays.items())
+    steps = "".join(f"        {each!r},\n" for each in coefficients.steps)
+    return f"    ({coefficients.decision.on_arrays.__name__}, {{\n{values}    }}, [\n{steps}    ]),\n"
 
 
 def _operations() -> str:

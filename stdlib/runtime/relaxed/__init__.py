@@ -67,7 +67,7 @@ def solve(run: Run, start: Result | None = None) -> Result:
     objective = Estimate(objective.mean, math.hypot(objective.stderr, entropy * duration * constant.stderr))
     # A cloud costs far more than a plain step, so this gets a smaller share of the paths.
     bias = step_bias(PairedRollouts(kept.run, engine=kept, steps=best.steps), paths // 8)
-    policy, sign = Policy(kept, best.steps), run.facts["sign"]
+    policy, sign = Policy(kept, best.steps, run.facts["quick"]), run.facts["sign"]
     records = [
         (n, sign * (each + entropy * duration * constant.mean), count) for n, (each, count) in enumerate(history, 1)
     ]

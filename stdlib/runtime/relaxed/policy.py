@@ -12,10 +12,11 @@ from ..device import Paths
 from ..errors import SolveError, SpecError
 from ..model import Values
 from ..policy import Deployable
-from ..policy.decision import Arguments
+from ..policy.decision import Arguments, Coefficients
 from ..queries import Query, columns
 from ..run import Run
 from .law import QUERIES, Engine, Step
+from .quick import quick_arguments
 
 _DRAW_MOVES = 32
 
@@ -36,10 +37,10 @@ class _Rehearsal(Run):
 
 
 class Policy(Deployable):
-    """Called, it gives the mean action."""
+    """Called, it gives the mean action. That comes from the solve's own cloud unless it is `quick`, or that fails."""
 
-    def __init__(self, engine: Engine, steps: Sequence[Step]) -> None:
-        self._engine, self.run, self._steps = engine, engine.run, steps
+    def __init__(self, engine: Engine, steps: Sequence[Step], quick: bool = False) -> None:
+        self._engine, self.run, self._steps, self._quick = engine, engine.run, steps, quick
 
     def _generous(self, time: int) -> Step:
         """A step with effort to spare, because a caller may ask about states that paths seldom reach."""
@@ -59,7 +60,23 @@ class Policy(Deployable):
         return query, step, self._engine.at(query.step, step, query.states, "detailed")
 
     def actions(self, step: int, states: np.ndarray) -> np.ndarray:
-        return _defined(self._engine.at(step, self._generous(step), states, "detailed")["mean action"])
+        def by_cloud(points: np.ndarray) -> np.ndarray:
+            return _defined(self._engine.at(step, self._generous(step), points, "detailed")["mean action"])
+
+        if not self._quick:
+            return by_cloud(states)
+        found = self._shortcuts(step, states)
+        if (left := np.isnan(found[0])).any():
+            found[:, left] = by_cloud(np.ascontiguousarray(states[:, left]))
+        return found
+
+    def shortcuts(self) -> list[Coefficients]:
+        return [
+            self.coefficients(
+                "quick", [quick_arguments(self._engine, *each, second) for each in enumerate(self._steps)]
+            )
+            for second in ((False, True) if self._quick else ())
+        ]
 
     def arguments(self) -> list[Arguments]:
         rehearsal, found = _Rehearsal(**vars(self.run)), []

@@ -1,4 +1,4 @@
-"""Functions that numba compiles, kept as object files that llvmlite loads.
+"""Functions that numba or LLVM compiles, kept as object files that llvmlite loads.
 
 Importing and starting numba takes longer than a small solve, so only a miss does. numba's own cache would also run a
 damaged file, miss an edit to another module, and fail a solve if the disk is full.
@@ -28,6 +28,7 @@ Native = Callable[[bytes, int], bool]
 Finder = Callable[[str, Any], Any]  # gives a function by its name and its ctypes prototype
 
 _DATA_OFFSET = object.__basicsize__  # numpy's binary interface puts an array's data first after the object's head
+_PROTOTYPE = (ctypes.c_bool, ctypes.c_void_p, ctypes.c_int64)
 _compiling = threading.Lock()
 
 
@@ -41,26 +42,42 @@ def processor() -> tuple[str, str]:
     return name or llvm.get_host_cpu_name(), features or ""
 
 
-def native(define: Definition, arrays: Sequence[str], integers: int, primitives: Path, brief: bool = False) -> Native:
+def native(define: Definition, arrays: Sequence[str], integers: int, primitives: Path) -> Native:
     """Compiles a function of contiguous arrays with these types and then of some integers, k arguments in all.
 
-    It is called with a block of 2k 64-bit words and a number n. Argument i is word i, moved on by n times word k + i.
-    An array's word is its `id`, which is much quicker to find than its address, and it moves by bytes.
-    `primitives` is the folder of the modules that it calls. Other threads run during a call, unless it is `brief`.
+    It is called with a block of 2k 64-bit words, as `argument_block` packs them, and a number n. Argument i is word i,
+    moved on by n times word k + i. An array's word is its `id`, which is much quicker to find than its address, and it
+    moves by bytes. `primitives` is the folder of the modules that it calls. Other threads run during a call.
     """
-    source = Path(define.__code__.co_filename)
-    key = hashlib.sha256(repr((llvmlite.__version__, processor(), define.__name__, arrays)).encode())
+    code = _kept(define, arrays, primitives, lambda: _compiled(define(), arrays, integers))
+    return _loaded(code)("unpacking", ctypes.CFUNCTYPE(*_PROTOTYPE))
+
+
+def brief_native(
+    beside: Callable[..., Any], write: Callable[[], str], arrays: Sequence[str], integers: int, primitives: Path
+) -> Native:
+    """As `native`, for the function "entry" in some assembly language. No other thread runs during a call.
+
+    The text may depend only on `primitives` and on the file that defines `beside`.
+    """
+    code = _kept(beside, arrays, primitives, lambda: _optimised(write(), arrays, integers))
+    return _loaded(code)("unpacking", ctypes.PYFUNCTYPE(*_PROTOTYPE))
+
+
+def _kept(function: Callable[..., Any], arrays: Sequence[str], primitives: Path, make: Callable[[], Any]) -> bytes:
+    """The object file of the module that `make` gives."""
+    source, name = Path(function.__code__.co_filename), function.__name__
+    key = hashlib.sha256(repr((llvmlite.__version__, processor(), name, arrays)).encode())
     for file in (source, Path(__file__), *sorted(primitives.glob("*.py"))):
         key.update(_digest(file))
-    files = [folder / f"{define.__name__[:40]}-{key.hexdigest()[:32]}.o" for folder in _folders(source)]
+    files = [folder / f"{name[:40]}-{key.hexdigest()[:32]}.o" for folder in _folders(source)]
     with _compiling:
         code = next(filter(None, map(read_sealed, files)), None)
         if code is None:
-            code, stands_alone = _compiled(define(), arrays, integers)
-            if stands_alone:
+            code = _machine().emit_object(module := make())
+            if _stands_alone(module):
                 any(write_sealed(file, code) for file in files)
-    kind = ctypes.PYFUNCTYPE if brief else ctypes.CFUNCTYPE
-    return _loaded(code)("unpacking", kind(ctypes.c_bool, ctypes.c_void_p, ctypes.c_int64))
+    return code
 
 
 def assembled(text: str) -> Finder:
@@ -101,8 +118,7 @@ def _machine() -> Any:
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(name, features, opt=3, jit=True)
 
 
-def _compiled(function: Callable[..., bool], arrays: Sequence[str], integers: int) -> tuple[bytes, bool]:
-    """The object file, and whether it calls nothing that only a process with numba has."""
+def _compiled(function: Callable[..., bool], arrays: Sequence[str], integers: int) -> Any:
     import numba
 
     pointers = [numba.types.CPointer(numba.from_dtype(np.dtype(each))) for each in arrays]
@@ -113,10 +129,21 @@ def _compiled(function: Callable[..., bool], arrays: Sequence[str], integers: in
     module.link_in(llvm.parse_assembly(_unpacking(len(arrays), integers)))
     if not _stands_alone(module):
         _drop_unreachable_errors(module)
-    return _machine().emit_object(module), _stands_alone(module)
+    return module
+
+
+def _optimised(text: str, arrays: Sequence[str], integers: int) -> Any:
+    module, machine = llvm.parse_assembly(text), _machine()
+    module.link_in(llvm.parse_assembly(_unpacking(len(arrays), integers)))
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.get_function("entry").linkage = "internal"
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+    builder.getModulePassManager().run(module, builder)
+    return module
 
 
 def _stands_alone(module: Any) -> bool:
+    """Whether it calls nothing that only a process with numba has."""
     called = [each.name for each in module.functions if each.is_declaration and not each.name.startswith("llvm.")]
     return all(hasattr(ctypes.pythonapi, name) for name in called)
 
