@@ -11,7 +11,7 @@ from ctlc.compiler.graph import ZERO, Buffer, Level, Node
 from ctlc.compiler.operations import add, apply, mul, sub, total
 from ctlc.compiler.program import LIVE, Effect, Kernel, put
 from ctlc.stdlib.finite.bumps import Basis, basis_at
-from ctlc.stdlib.finite.particles import _REPLICA, Particles, _alive, _kept, _own, _times
+from ctlc.stdlib.finite.particles import REPLICA, Particles, kept, of_replica, times, unpadded
 from ctlc.stdlib.runtime.filter.gain import GRIDS
 
 
@@ -22,12 +22,12 @@ class GalerkinParticles(Particles):
         farthest = Buffer("farthest so far", (), Level.PATH)
         kernel.do(put(farthest, ZERO))
         with self._each_replica(kernel):
-            values, slopes, _ = self._basis(kernel, "probe", _own("probe", d, level=Level.PATH))
-            field = _own("field", values.size)
-            move = _kept(kernel, "whitened move", arrays.stack([scalar(each.combined(field)) for each in slopes]))
-            apart = elementwise(lambda a, b: apply("abs", sub(a, b)), move, _own("mean move", d))
+            values, slopes, _ = self._basis(kernel, "probe", of_replica("probe", d, level=Level.PATH))
+            field = of_replica("field", values.size)
+            move = kept(kernel, "whitened move", arrays.stack([scalar(each.combined(field)) for each in slopes]))
+            apart = elementwise(lambda a, b: apply("abs", sub(a, b)), move, of_replica("mean move", d))
             kernel.do(put(farthest, apply("max", graph.load(farthest), arrays.reduce("greatest", apart).node)))
-            self._move(kernel, matmul(_own("colouring", d, d), move))
+            self._move(kernel, matmul(of_replica("colouring", d, d), move))
             self._sum_equation(kernel, self._measure(kernel, graph.load(LIVE)))
         kernel.do(put(kernel.output("farthest move"), graph.load(farthest)))
         return kernel
@@ -37,23 +37,23 @@ class GalerkinParticles(Particles):
         d, factors = self.size, dict[str, Array]()
 
         def keep(part: str, array: Array) -> Array:
-            return factors.setdefault(part, _kept(kernel, f"{name} {part}", array))
+            return factors.setdefault(part, kept(kernel, f"{name} {part}", array))
 
-        z = matmul(_own("whitening", d, d), _alive(elementwise(sub, states, _own("frame centre", d))))
+        z = matmul(of_replica("whitening", d, d), unpadded(elementwise(sub, states, of_replica("frame centre", d))))
         return *basis_at(keep("whitened", z), GRIDS[d][0], graph.load(LIVE), keep), factors
 
     def _sum_equation(self, kernel: Kernel, innovations: Array) -> None:
         """The sums are in the order of `Equation`."""
         values, slopes, factors = self._basis(kernel, "states", read(self.states))
-        source = _kept(kernel, "log likelihood", scalar(mul(-0.5, inner(innovations, innovations)))).node
+        source = kept(kernel, "log likelihood", scalar(mul(-0.5, inner(innovations, innovations)))).node
         overlaps = _overlaps(kernel, factors["bells"], factors["flanks"], self.size)
         polynomials = [_products(slopes, n) for n in range(len(values.polynomials))]
-        weighted = Basis([mul(source, node) for node in values.polynomials], _times(source, values.bumps))
+        weighted = Basis([mul(source, node) for node in values.polynomials], times(source, values.bumps))
         parts = [Basis([source], overlaps[0]), Basis([], overlaps[1]), values, weighted, *polynomials]
         sums, start, effects = kernel.sum("equation", ("replicas", sum(each.size for each in parts))), 0, []
         for each in parts:
             for part in (effect.part for effect in each.put(sums)):
-                effects.append(Effect(sums, replace(part, indices=(_REPLICA, add(part.indices[0], start)))))
+                effects.append(Effect(sums, replace(part, indices=(REPLICA, add(part.indices[0], start)))))
             start += each.size
         kernel.do(effects)
 
@@ -75,7 +75,7 @@ def _overlaps(kernel: Kernel, bells: Array, flanks: Array, size: int) -> tuple[A
         return mul(*(factors.at(add(first, apply("floordiv", add(place, up), 2))) for up in (0, 1)))
 
     heights, tilts = (
-        _kept(kernel, f"paired {name}", arrays.build((size * midpoints,), functools.partial(paired, factors)))
+        kept(kernel, f"paired {name}", arrays.build((size * midpoints,), functools.partial(paired, factors)))
         for name, factors in (("bells", bells), ("flanks", flanks))
     )
 

@@ -11,34 +11,34 @@ from collections.abc import Iterable, Iterator
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, elementwise, inner, matmul, read, scalar
 from ctlc.compiler.checker import domains
-from ctlc.compiler.graph import ONE, ZERO, Buffer, Level, Node, integer
+from ctlc.compiler.graph import ONE, Buffer, Level, Node, integer
 from ctlc.compiler.indexing import rewrite
 from ctlc.compiler.operations import add, apply, mul, neg, sub, where
 from ctlc.compiler.problem import STEP, Draw
 from ctlc.compiler.program import LIVE, Function, Kernel, put
-from ctlc.stdlib.finite.bumps import Basis, basis_at
+from ctlc.stdlib.finite.bumps import basis_at
 from ctlc.stdlib.finite.closed_loop import STEPS, ClosedLoop
 from ctlc.stdlib.finite.policies import split, state_vector
-from ctlc.stdlib.runtime.filter.gain import FINE_GRIDS, GRIDS
+from ctlc.stdlib.runtime.filter.gain import FINE_GRIDS
 
-_REPLICA = integer("replica")
+REPLICA = integer("replica")
 _LEAST_EXPONENT = -30  # below it, products would be denormal numbers, which are slow
 
 
-def _own(name: str, *shape: int, level: Level = Level.SHARED) -> Array:
+def of_replica(name: str, *shape: int, level: Level = Level.SHARED) -> Array:
     """This replica's part of an input."""
-    return read(Buffer(name, ("replicas", *shape), level), _REPLICA)
+    return read(Buffer(name, ("replicas", *shape), level), REPLICA)
 
 
 def _outer(left: Array, right: Array) -> Array:
     return arrays.build((*left.shape, *right.shape), lambda i, j: mul(left.at(i), right.at(j)))
 
 
-def _times(factor: Node, array: Array) -> Array:
+def times(factor: Node, array: Array) -> Array:
     return array.map(lambda node: mul(factor, node))
 
 
-def _kept(kernel: Kernel, name: str, array: Array) -> Array:
+def kept(kernel: Kernel, name: str, array: Array) -> Array:
     buffer = Buffer(name, array.shape, Level.PATH)
     kernel.do(put(buffer, array))
     return read(buffer)
@@ -80,47 +80,10 @@ class Particles:
     def constant_kernel(self) -> Kernel:
         kernel, count = Kernel("constant", "Feedback with a gain that is the same at all states."), self.sensor.size
         with self._each_replica(kernel):
-            errors = elementwise(add, _own("innovations", count, level=Level.PATH), _own("offset", count))
-            self._move(kernel, matmul(_own("gain", self.size, count), errors).map(neg))
+            errors = elementwise(add, of_replica("innovations", count, level=Level.PATH), of_replica("offset", count))
+            self._move(kernel, matmul(of_replica("gain", self.size, count), errors).map(neg))
             innovations = self._measure(kernel, graph.load(LIVE))
-            kernel.do(put(kernel.output("new innovations", ("replicas", count)), innovations, _REPLICA))
-        return kernel
-
-    def galerkin_kernel(self) -> Kernel:
-        """The field is read at the "probe", which is the cloud itself or the midpoint of its move."""
-        kernel, d, live = Kernel("galerkin", "Feedback with a gain on a basis."), self.size, graph.load(LIVE)
-        farthest = Buffer("farthest so far", (), Level.PATH)
-
-        def features(name: str, states: Array) -> tuple[Basis, list[Basis]]:
-            z = matmul(_own("whitening", d, d), _alive(elementwise(sub, states, _own("frame centre", d))))
-            z = _kept(kernel, f"whitened {name}", z)
-            return basis_at(z, GRIDS[d][0], live, lambda part, array: _kept(kernel, f"{name} {part}", array))
-
-        kernel.do(put(farthest, ZERO))
-        with self._each_replica(kernel):
-            values, slopes = features("probe", _own("probe", d, level=Level.PATH))
-            field = _own("field", values.size)
-            move = _kept(kernel, "whitened move", arrays.stack([scalar(each.combined(field)) for each in slopes]))
-            apart = elementwise(lambda a, b: apply("abs", sub(a, b)), move, _own("mean move", d))
-            kernel.do(put(farthest, apply("max", graph.load(farthest), arrays.reduce("greatest", apart).node)))
-            self._move(kernel, matmul(_own("colouring", d, d), move))
-            innovations = self._measure(kernel, live)
-            values, slopes = features("states", read(self.states))
-            source = _kept(kernel, "log likelihood", scalar(mul(-0.5, inner(innovations, innovations)))).node
-            kernel.do(put(kernel.sum("source sum", ("replicas",)), source, _REPLICA))
-            gram, row = (
-                kernel.sum("gram", ("replicas", values.size, values.size)),
-                Buffer("row", field.shape, Level.PATH),
-            )
-            kernel.do(values.put(row))
-            sums = {"feature sums": read(row), "source moments": _times(source, read(row))}
-            kernel.do(
-                *(put(kernel.sum(name, ("replicas", values.size)), each, _REPLICA) for name, each in sums.items())
-            )
-            for each in slopes:
-                kernel.do(each.put(row))
-                kernel.do(put(gram, _outer(read(row), read(row)), _REPLICA))
-        kernel.do(put(kernel.output("farthest move"), graph.load(farthest)))
+            kernel.do(put(kernel.output("new innovations", ("replicas", count)), innovations, REPLICA))
         return kernel
 
     def weighted_kernel(self) -> Kernel:
@@ -128,14 +91,14 @@ class Particles:
         kernel = Kernel("weighted", "A step of the bootstrap filter.")
         with self._each_replica(kernel):
             self._advance(kernel)
-            logs = sub(_own("log weights", level=Level.PATH).node, _own("log offsets").node)
-            innovations = self._measure(kernel, _alive(scalar(_exp(logs))).node)
+            logs = sub(of_replica("log weights", level=Level.PATH).node, of_replica("log offsets").node)
+            innovations = self._measure(kernel, unpadded(scalar(_exp(logs))).node)
             logs = add(logs, mul(0.5, sub(innovations.size, inner(innovations, innovations))))
-            weight = _alive(scalar(_exp(logs))).node
+            weight = unpadded(scalar(_exp(logs))).node
             kernel.do(
-                put(kernel.output("new log weights", ("replicas",)), logs, _REPLICA),
-                put(kernel.sum("weight sum", ("replicas",)), weight, _REPLICA),
-                put(kernel.sum("weight squares", ("replicas",)), mul(weight, weight), _REPLICA),
+                put(kernel.output("new log weights", ("replicas",)), logs, REPLICA),
+                put(kernel.sum("weight sum", ("replicas",)), weight, REPLICA),
+                put(kernel.sum("weight squares", ("replicas",)), mul(weight, weight), REPLICA),
             )
         return kernel
 
@@ -146,8 +109,8 @@ class Particles:
 
     @contextlib.contextmanager
     def _each_replica(self, kernel: Kernel) -> Iterator[None]:
-        with kernel.loop(_REPLICA, integer("replicas")):
-            kernel.do(put(self.states, _own("cloud", self.size, level=Level.PATH)))
+        with kernel.loop(REPLICA, integer("replicas")):
+            kernel.do(put(self.states, of_replica("cloud", self.size, level=Level.PATH)))
             yield
 
     def _become(self, kernel: Kernel, states: Array, draws: list[Draw], turn: Node | None) -> None:
@@ -165,24 +128,24 @@ class Particles:
 
     def _advance(self, kernel: Kernel) -> None:
         with kernel.when("starts"):
-            self._become(kernel, self.initial, self._problem.start_draws, _REPLICA)
+            self._become(kernel, self.initial, self._problem.start_draws, REPLICA)
         with kernel.when("advances"):
-            self._become(kernel, self.following, self._problem.step_draws, _REPLICA)
-        kernel.do(put(kernel.output("new cloud", ("replicas", self.size)), read(self.states), _REPLICA))
+            self._become(kernel, self.following, self._problem.step_draws, REPLICA)
+        kernel.do(put(kernel.output("new cloud", ("replicas", self.size)), read(self.states), REPLICA))
 
     def _measure(self, kernel: Kernel, weight: Node) -> Array:
         """Adds up the products of (1, states - centre, innovations), and returns the innovations."""
         count, now = self.sensor.size, integer("sensed step")
         sensed = self.sensor.map(rewrite(self.sensor.nodes, lambda old, _: now if old is STEP else None).__getitem__)
-        misses = _alive(elementwise(sub, sensed, read(Buffer("reading", (count,), Level.SHARED))))
-        innovations = _kept(kernel, "whitened", matmul(read(Buffer("whitener", (count, count), Level.SHARED)), misses))
-        offsets = _alive(elementwise(sub, read(self.states), _own("centre", self.size)))
-        measured = _kept(kernel, "measured", arrays.flatten([scalar(ONE), offsets, innovations]))
+        misses = unpadded(elementwise(sub, sensed, read(Buffer("reading", (count,), Level.SHARED))))
+        innovations = kept(kernel, "whitened", matmul(read(Buffer("whitener", (count, count), Level.SHARED)), misses))
+        offsets = unpadded(elementwise(sub, read(self.states), of_replica("centre", self.size)))
+        measured = kept(kernel, "measured", arrays.flatten([scalar(ONE), offsets, innovations]))
         moments = kernel.sum("moments", ("replicas", measured.size, measured.size))
-        kernel.do(put(moments, _outer(_times(weight, measured), measured), _REPLICA))
+        kernel.do(put(moments, _outer(times(weight, measured), measured), REPLICA))
         return innovations
 
 
-def _alive(values: Array) -> Array:
+def unpadded(values: Array) -> Array:
     """Zero on the padding, even if a particle there is not finite."""
     return values.map(lambda node: where(apply("lt", 0, graph.load(LIVE)), node, 0))
