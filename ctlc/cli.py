@@ -20,8 +20,8 @@ import ctlc
 from ctlc import gallery, processes
 from ctlc.arguments import assignments, option_value, param_value, swept_values, with_flags_repeated
 from ctlc.output import require_writable, write_folder
+from ctlc.stdlib.runtime.display.table import summary
 from ctlc.stdlib.runtime.storage.archive import write_whole
-from ctlc.summary import summary
 from ctlc.terminal import FAILED, INTERRUPTED, MISTAKE, progress_bar, remark, say
 
 if TYPE_CHECKING:

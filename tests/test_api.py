@@ -100,3 +100,10 @@ def test_bad_calls_of_compile(arguments, message):
 def test_bad_calls_of_solve(arguments, message):
     with pytest.raises(ctlc.SpecError, match=message):
         ctlc.compile(source=DECAY).solve(**arguments)
+
+
+def test_a_printed_result_shows_its_warnings_and_estimates_take_a_format():
+    result = ctlc.Result("simulate", 0, value=ctlc.Estimate(1.23456, 0.01), warnings=["mind the step"])
+    assert "1.235" in str(result) and str(result).endswith("\nwarning: mind the step")
+    assert f"{result.value:.2f}" == "1.23 ± 0.01"
+    assert f"{ctlc.Estimate(np.array([1, 2.0]), np.array([0.1, 0.2])):.1f}" == "[1.0 ± 0.1, 2.0 ± 0.2]"

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import norm
 
 import ctlc
-from ctlc.summary import summary
+from ctlc.stdlib.runtime.display.table import summary
 
 
 def solve(source, **options):

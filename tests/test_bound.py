@@ -12,8 +12,8 @@ from ctlc.stdlib.runtime.bound.inner import Inner
 from ctlc.stdlib.runtime.bound.penalty import Penalty
 from ctlc.stdlib.runtime.bound.solvers import interior_point, projected_gradient
 from ctlc.stdlib.runtime.bound.stages import Stages
+from ctlc.stdlib.runtime.display.table import summary
 from ctlc.stdlib.runtime.result import Estimate, Result
-from ctlc.summary import summary
 
 REGULATOR = """
 param Q = [[1, 0.2], [0.2, 0.5]]

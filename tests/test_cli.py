@@ -15,7 +15,7 @@ from samples import DECAY, STEERING, decay_mean, output_of, python
 import ctlc
 from ctlc import Estimate, Result
 from ctlc.arguments import option_value
-from ctlc.summary import summary
+from ctlc.stdlib.runtime.display.table import summary
 
 COMMAND = [sys.executable, "-m", "ctlc"]
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and terminals")

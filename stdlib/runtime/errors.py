@@ -1,7 +1,10 @@
 """The two ways in which a call fails, and how a message names its place."""
 
 Place = tuple[str, str]  # "lq.ctl, line 4", and the excerpt with its caret
-UNDEFINED = "look for a log or root of a negative number, a division by zero, or an index out of range"
+UNDEFINED = (
+    "look for a log or root of a negative number, a division by zero, or an index out of range; "
+    "a step can end below zero, so write sqrt(max(x, 0))"
+)
 
 
 class SpecError(ValueError):

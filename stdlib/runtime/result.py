@@ -33,6 +33,12 @@ class Estimate:
     mean: Any
     stderr: Any
 
+    def __format__(self, form: str) -> str:
+        if not form:
+            return str(self)
+        texts = np.frompyfunc(lambda mean, stderr: f"{mean:{form}} ± {stderr:{form}}", 2, 1)(self.mean, self.stderr)
+        return np.array2string(np.array(texts), separator=", ", formatter={"all": str})
+
 
 def sample_mean(values: np.ndarray) -> Estimate:
     """The mean over the last dimension, whose entries are independent."""
@@ -102,6 +108,12 @@ class Result:
     def __repr__(self) -> str:
         value = f": value {self.value.mean:.6g} ± {self.value.stderr:.2g}" if self.value else ""
         return f"<result of {self.algorithm}{value}>"
+
+    def __str__(self) -> str:
+        from .display.table import summary
+
+        warnings = (f"warning: {each}" for each in self.warnings)
+        return "\n".join([summary(self.spec.name if self.spec else "result", self), *warnings])
 
     def to_dict(self) -> dict[str, Any]:
         """All but the functions and the inputs, as plain lists and numbers for JSON. None stands for inf and NaN."""

@@ -16,6 +16,12 @@ _MOST_ROWS = 8  # of one array of estimates
 _MOST_NUMBERS = 16  # of one plain array
 
 
+def summary(name: str, result: Result) -> str:
+    lines = table(result)
+    width = max((len(label) for label, _ in lines), default=0)
+    return "\n".join([f"{name}: {facts(result)}", *(f"  {label:<{width}}  {text}".rstrip() for label, text in lines)])
+
+
 def table(result: Result, most: int = _MOST_ROWS) -> list[tuple[str, str]]:
     fields = {each.name: getattr(result, each.name) for each in dataclasses.fields(result)}
     groups = {
