@@ -99,7 +99,7 @@ class Slopes:
 
     def times(self, node: Node, which: int, factor: Node, selected: bool) -> Node:
         """`factor` times the slope in one argument. A `selected` factor may be a zero that must beat any slope."""
-        if node.op in ("floor", "floordiv", "real"):
+        if node.op in ("floor", "floordiv", "real", "held"):
             return ZERO
         from ctlc.compiler.calculus import partial  # sympy is slow to import, and `ctlc check` needs none of it
 

@@ -62,6 +62,7 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     **LOGIC,
     "real": float,
     "index": int,
+    "held": float,  # its argument, with no derivative; it is removed before a kernel is printed
 }
 ELEMENTWISE = frozenset([*MEANINGS, "where"])
 SYMBOLS = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -17,7 +18,9 @@ from ctlc.stdlib.finite import closed_loop
 from ctlc.stdlib.finite.adjoint import sweep_kernel
 from ctlc.stdlib.finite.closed_loop import ClosedLoop
 from ctlc.stdlib.finite.constraints import constraint_facts, with_penalties
-from ctlc.stdlib.finite.policies import smooth_flag
+from ctlc.stdlib.finite.guiding import can_guide, guided_kernel
+from ctlc.stdlib.finite.lures import lures, with_lures
+from ctlc.stdlib.finite.policies import growing_by_factors, smooth_flag, sources
 from ctlc.stdlib.finite.rollout import finite_horizon_objection, forward_kernel, rollout_facts, rollout_functions
 from ctlc.stdlib.finite.roughness import Suspects
 from ctlc.stdlib.finite.shaking import can_shake, shaking_kernels
@@ -57,10 +60,14 @@ def plan(problem: Problem, target: Target) -> Plan:
     suspects = Suspects(switchable)
     switches, kinks = suspects.switches(), Kinks(problem)
     totals = {f"switch {n}": (switch.running, switch.terminal) for n, switch in enumerate(switches)}
-    shakes = can_shake(loop)
+    swept = kinks.rounded() if kinks.nodes else problem
+    swept = with_lures(swept) if suspects.steers_stop() else swept
+    growing = growing_by_factors(problem) if loop.network else []
+    shakes, guides = can_shake(loop), can_guide(loop)
     kernels = [
         forward_kernel(switchable, totals | kinks.distances(switchable), halving=True),
-        sweep_kernel(ClosedLoop(kinks.rounded()) if kinks.nodes else loop, target.stores_activations),
+        sweep_kernel(loop if swept is problem else ClosedLoop(swept), target.stores_activations),
+        *([guided_kernel(loop, target.stores_activations)] if guides else []),
         *(shaking_kernels(loop) if shakes else []),
         *([_noise_kernel()] if problem.entropy else []),
     ]
@@ -74,8 +81,11 @@ def plan(problem: Problem, target: Target) -> Plan:
         "network": _network_facts(problem),
         "switches": [(switch.span.located, switch.shared) for switch in switches],
         "constraints": constraint_facts(problem),
+        "lures": len(lures(problem)) if suspects.steers_stop() else 0,
         "stops": bool(problem.stop),
         "shakes": shakes,
+        "guides": guides,
+        "grows by factors": [s.buffer in growing for s in problem.states for _ in range(read(s.buffer).size)],
         "kinks": len(kinks.nodes),
         "grazing": [switch.grazing for switch in switches],
         "roots": [span.located for span in suspects.roots()],
@@ -85,12 +95,14 @@ def plan(problem: Problem, target: Target) -> Plan:
 
 
 def _network_facts(problem: Problem) -> list[dict[str, Any]]:
-    """For each control of the default policy, its place among all the actions."""
-    facts, position = [], 0
+    """For each control of the default policy, its place among all the actions, and its sources' among the states."""
+    facts, position, states = [], 0, [state.buffer for state in problem.states]
+    starts = dict(zip(states, itertools.accumulate((read(each).size for each in states), initial=0), strict=False))
     for control in problem.controls:
         size, ball = read(control.buffer).size, bool(control.domain and control.domain.radius)
         if control.policy is None:
-            facts.append({"flag": smooth_flag(control), "size": size, "position": position, "ball": ball})
+            place = {"size": size, "position": position, "sources": [starts[s] for s in sources(problem, control)]}
+            facts.append({"flag": smooth_flag(control), "ball": ball, **place})
         position += size
     return facts
 

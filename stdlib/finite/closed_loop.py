@@ -28,11 +28,12 @@ class ClosedLoop:
     """Costs are discounted and to be minimised: a reward has its sign changed.
 
     The run-time integer "mirror", 1 or -1, is the sign of all normal draws. With `baseline`, the run-time
-    integer "baseline" can replace each policy by the feasible action nearest zero. Where paths stop, `initial` and
+    integer "baseline" can replace each policy by the feasible action nearest zero. `output` stands in for the default
+    policy's. Where paths stop, `initial` and
     `next` hold hidden states too, and `running` includes what the paths that stop pay.
     """
 
-    def __init__(self, problem: Problem, baseline: bool = False) -> None:
+    def __init__(self, problem: Problem, baseline: bool = False, output: Array | None = None) -> None:
         self.problem = problem
         self.labels: dict[Node, str] = {}
         self.weights = {
@@ -54,7 +55,7 @@ class ClosedLoop:
                 self._values[draw.buffer] = read(draw.buffer).map(lambda node: mul(mirror, node))
         self.means = means(problem)
         self._values |= {mean.stand_in: read(mean.table, STEP) for mean in self.means}
-        self.actions = self._actions(baseline)
+        self.actions = self._actions(baseline, output)
         self._values |= self.actions
         for buffer, action in self.actions.items():
             self.labels |= {node: buffer.name for node in action.nodes if node.op != "const"}
@@ -99,8 +100,8 @@ class ClosedLoop:
                 self.labels.setdefault(new, label)
         return array.map(forms.__getitem__)
 
-    def _actions(self, baseline: bool) -> dict[Buffer, Array]:
-        chosen = self.network.actions() if self.network else {}
+    def _actions(self, baseline: bool, output: Array | None) -> dict[Buffer, Array]:
+        chosen = self.network.actions(output) if self.network else {}
         actions = {}
         for control in self.problem.controls:
             action = project(control, control.policy) if control.policy else chosen[control.buffer]

@@ -76,10 +76,13 @@ class Suspects:
         ]
         return [*self._stop(), *found]
 
+    def steers_stop(self) -> bool:
+        return bool(self._loop.stopping) and ALIVE in steered_states(self._loop)
+
     def _stop(self) -> list[Switch]:
         """Whether a path stops for certain, and when. Its cost jumps with those unless noise blurs the boundary."""
         loop, stop = self._loop, self._loop.problem.stop
-        if not (loop.stopping and stop and ALIVE in steered_states(loop)):
+        if not (loop.stopping and stop and self.steers_stop()):
             return []
         shared = loop.closed(scalar(_count(stop.test))).node.level < Level.PATH
         noisy = loop.problem.start_draws or loop.problem.step_draws

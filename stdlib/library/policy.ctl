@@ -1,8 +1,9 @@
 # The default policy. Each knot in time has its own copy of every coefficient.
 
 # States in standard units: `scale` is one over their spread on pilot paths. `limit` is infinite unless
-# the policy fails on rare paths far from those that it was trained on.
-let standardise(x, centre, scale, limit) = clip((x - centre) * scale, -limit, limit)
+# the policy fails on rare paths far from those that it was trained on. A negative scale marks a state that
+# is read in `logs`.
+let standardise(x, logs, centre, scale, limit) = clip(((logs if scale < 0 else x) - centre) * scale, -limit, limit)
 
 # An affine map, which carries a regulator of any size, and a layer of neurons for the rest.
 let network(z, offset, gain, w, b, c) = offset + gain @ z + avg(c * tanh(w @ z + b))
@@ -21,8 +22,8 @@ let inside(share, distance, raw, low, high) = clip(
 # For a box that moves with time or the state, so that the action moves with it.
 let follow(raw, low, high) = inside(clip(raw, 0, 1), max(raw, 0), raw, low, high)
 
-# For a box on whose edge the cost is infinite.
-let approach(raw, low, high) = inside(sigmoid(raw), exp(min(raw, 80)), raw, low, high)
+# For a box on whose edge the cost is infinite. `size` is 1, or the state that the action uses up.
+let approach(raw, low, high, size) = inside(sigmoid(raw), size * exp(min(raw, 80)), raw, low, high)
 
 let into_ball(raw, radius) = raw * (radius / norm(raw) if norm(raw) > radius else 1)
 

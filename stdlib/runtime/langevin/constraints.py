@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..device import Paths
 from ..earlier import nearest_knots
 from ..errors import SolveError, located
 from ..finite.law import LawRollouts
@@ -22,6 +23,7 @@ from .warm_start import kicked
 
 _STIFFNESS = 20  # times the cost's own curvature
 _FAR = 10  # moderate changes in the cost
+_ROUNDING = 1e-9
 _GROUPS, _WORK = 8, 4e9
 _TOLERANCE, _TOLERANCE_WITHOUT_NOISE = 5e-4, 1e-6  # of the change that a moderate move makes in a constraint
 
@@ -32,6 +34,15 @@ def idle_penalties(run: Run) -> Values:
         buffers[f"{each['name']} multipliers"] = np.zeros((run.steps + 1, *each["shape"]))
         buffers[f"{each['name']} stiffness"] = np.zeros(each["shape"])
     return buffers
+
+
+def excesses(point: Rollouts, paths: Paths) -> Values:
+    """By how much each constraint fails at each of its times."""
+    if not (constraints := point.run.facts["constraints"]):
+        return {}
+    assert isinstance(point, LawRollouts)
+    tables = point.settled(paths).buffers
+    return {each["name"]: tables[f"{each['name']} means"][_rows(each)] for each in constraints}
 
 
 def carry_multipliers(search: Search, earlier: Run, multipliers: np.ndarray) -> None:
@@ -99,12 +110,12 @@ class Constraints:
 
     def _update(self) -> None:
         search = self._search
-        buffers, (excesses, errors), new = search.point.buffers, self._excesses(search.point, _GROUPS), Values()
+        buffers, (found, errors), new = search.point.buffers, self._excesses(search.point, _GROUPS), Values()
         share, misses = _TOLERANCE if search.run.facts["random"] else _TOLERANCE_WITHOUT_NOISE, []
         for each in self._all:
             name, rows = each["name"], _rows(each)
             multipliers, stiffness = buffers[f"{name} multipliers"].copy(), buffers[f"{name} stiffness"]
-            miss = np.maximum(excesses[name], -multipliers[rows] / stiffness)
+            miss = np.maximum(found[name], -multipliers[rows] / stiffness)
             multipliers[rows] += stiffness * miss
             misses.append(np.max(np.abs(miss) / (3 * errors[name] + share * self._scales[name] + 1e-300)))
             slow = misses[-1] > max(10, self._worst / 3)
@@ -118,14 +129,13 @@ class Constraints:
         search.least_change *= not (search.value or search.spread)
 
     def _excesses(self, point: Rollouts, groups: int) -> tuple[Values, Values]:
-        """By how much each constraint fails at each of its times, and the standard errors."""
-        assert isinstance(point, LawRollouts)
+        """The means over groups of paths, and their standard errors."""
         paths = self._search.fresh(
             int(np.clip(_WORK / _GROUPS / point.work(), 256, 1 << 15)) // 2 * 2 if groups > 1 else 512
         )
         every = [replace(paths, first=n * paths.count) for n in range(groups if paths.count > 1 else 1)]
-        tables = [point.settled(each).buffers for each in every]
-        found = {e["name"]: np.array([each[f"{e['name']} means"][_rows(e)] for each in tables]) for e in self._all}
+        tables = [excesses(point, each) for each in every]
+        found = {name: np.array([each[name] for each in tables]) for name in tables[0]}
         errors = {name: values.std(axis=0) / math.sqrt(max(1, len(every) - 1)) for name, values in found.items()}
         return {name: values.mean(axis=0) for name, values in found.items()}, errors
 
@@ -138,9 +148,7 @@ def _widen_units(search: Search) -> None:
     def measured(distance: float) -> tuple[list[np.ndarray], np.ndarray]:
         point = line(distance)
         assert isinstance(point, LawRollouts)
-        crowd = point.settled(paths).held()
-        excesses = [crowd.buffers[f"{each['name']} means"][_rows(each)] for each in search.run.facts["constraints"]]
-        return excesses, crowd.outputs(paths)["path cost"]
+        return list(excesses(point, paths).values()), point.settled(paths).held().outputs(paths)["path cost"]
 
     def flat(tables: Iterable[np.ndarray]) -> np.ndarray:
         return np.concatenate([table.max(axis=0).ravel() for table in tables])
@@ -151,12 +159,14 @@ def _widen_units(search: Search) -> None:
 
     def progress(step: float) -> float:
         moves = [flat(np.abs(a - b) for a, b in zip(measured(end)[0], here, strict=True)) for end in (step, -step)]
-        return float(np.nan_to_num(np.max(moves, axis=0) / flat(here), nan=math.inf)[unmet].min())
+        share = float(np.nan_to_num(np.max(moves, axis=0) / flat(here), nan=math.inf)[unmet].min())
+        return share if share > _ROUNDING else 0.0
 
     step = step_to_change(progress, 1.0, math.inf, 1 / 3)
     change = float(np.fmax(*(np.abs(measured(end)[1] - costs).mean() for end in (step, -step))))
     if (_FAR * search.moderate_change() if search.value or search.spread else 0) < change < math.inf:
         search.least_change, search.first_units = change, {}
+        search.probed = {name: step * unit for name, unit in search.probed.items()}
         refresh(search)
 
 

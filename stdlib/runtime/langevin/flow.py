@@ -59,11 +59,11 @@ class Schedule:
         return self.quiet > 0 or (bool(recent) and sum(each.gain for each in recent) < 2 * noise + 20 * tolerance)
 
 
-def flow(search: Search, heat: Heat | None, kind: type[Space], paths: int = _PATHS) -> None:
+def flow(search: Search, heat: Heat | None, kind: type[Space], paths: int = _PATHS, gently: bool = False) -> None:
     options = search.run.options
     rate, length = (_RATE_WITH_ENTROPY, _STAGE_WITH_ENTROPY) if heat else (_RATE, _STAGE)
     schedule = Schedule(options.get("step", rate), options.get("paths", paths), options.get("paths", _MOST_PATHS))
-    schedule.share = _SHARE_WHEN_RESUMED if search.resumed else 1.0
+    schedule.share = _SHARE_WHEN_RESUMED if search.resumed or gently else 1.0
     gain_at_probe, stretch = search.gain, dict[str, float]()
     while search.used() < 1 and (schedule.quiet < _QUIET_STAGES or search.planned):
         if search.gain - gain_at_probe > search.moderate_change():
@@ -73,6 +73,7 @@ def flow(search: Search, heat: Heat | None, kind: type[Space], paths: int = _PAT
         left = max(1, search.iterations_left() or 1) if search.planned else 2 * length
         iterations = left if left < 1.5 * length else length
         rate = schedule.full_rate * min(schedule.share, 2.2 - 2 * search.used())
+        search.fineness = schedule.share
         space = kind(search)
         settling = schedule.quiet >= _QUIET_STAGES - 1 or iterations == left
         stage = run_stage(space, rate, schedule.paths, iterations, heat, settling)

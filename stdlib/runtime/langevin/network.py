@@ -17,6 +17,7 @@ W, B, C = "policy w", "policy b", "policy c"
 LIMIT = "policy limit"
 PER_KNOT = (CENTRE, SCALE, OFFSET, GAIN, W, B, C)
 _NUDGE = 0.3  # in units
+_NO_BOX = (np.array(-math.inf), np.array(math.inf))
 _MOST_RECORDED = 1 << 22  # numbers
 
 
@@ -54,17 +55,30 @@ def standardise(search: Search) -> None:
     if not finite.any():
         return
     states, raw, actions = (recorded[f"recorded {key}"][:-1, :, finite] for key in ("states", "raw", "actions"))
-    centre, spread = _by_knot(point, states)
+    centre, spread = _by_knot(point, _as_read(point, states))
     spread = np.maximum(np.maximum(spread, np.median(spread, axis=0) / 4), _reach(search, paths, recorded))
     varies = (spread > 1e-12 * np.abs(centre)) & run.facts["random"]
-    scale = np.divide(1, spread, out=np.zeros_like(spread), where=varies)
-    shift, stretch = (centre - old[CENTRE]) * old[SCALE], (old[SCALE] * spread * varies)[:, None]
+    scale = np.divide(np.where(_in_logs(point), -1, 1), spread, out=np.zeros_like(spread), where=varies)
+    shift, stretch = (centre - old[CENTRE]) * old[SCALE], (np.abs(old[SCALE]) * spread * varies)[:, None]
     new = {CENTRE: centre, SCALE: scale, GAIN: old[GAIN] * stretch, W: old[W] * stretch, C: old[C].copy()}
     new[OFFSET] = old[OFFSET] + np.einsum("kpd,kd->kp", old[GAIN], shift)
     new[B] = old[B] + np.einsum("knd,kd->kn", old[W], shift)
     _return_to_balls(point, new, raw, actions)
-    search.bounds[OFFSET] = _return_to_box(point, new, raw)
+    search.bounds[OFFSET] = _NO_BOX if search.guided else _return_to_box(point, new, raw)
     search.point, search.output_spread = changed(point, new), _by_knot(point, raw)[1]
+
+
+def _in_logs(point: Rollouts) -> np.ndarray:
+    return point.buffers[SCALE].min(axis=0) < 0
+
+
+def _as_read(point: Rollouts, states: np.ndarray) -> np.ndarray:
+    """States by (step, state, path) as the network reads them. One that has no logarithm counts as typical."""
+    if not (logs := _in_logs(point)).any():
+        return states
+    read, chosen = states.copy(), states[:, logs]
+    read[:, logs] = np.log(np.where(chosen > 0, chosen, np.abs(chosen).mean(axis=2, keepdims=True)))
+    return read
 
 
 def _reach(search: Search, paths: Paths, recorded: Values) -> np.ndarray:
@@ -72,8 +86,8 @@ def _reach(search: Search, paths: Paths, recorded: Values) -> np.ndarray:
     point, few = search.point, replace(paths, count=min(paths.count, 32))
     nudge = _NUDGE * search.probed[OFFSET] * search.directions({OFFSET: search.probed[OFFSET].shape})[OFFSET]
     nudged = (changed(point, {OFFSET: point.buffers[OFFSET] + sign * nudge}).record(few) for sign in (1, -1))
-    before = recorded["recorded states"][:-1, :, : few.count]
-    moved = np.fmax(*(np.abs(each["recorded states"][:-1] - before) for each in nudged))
+    before = _as_read(point, recorded["recorded states"][:-1, :, : few.count])
+    moved = np.fmax(*(np.abs(_as_read(point, each["recorded states"][:-1]) - before) for each in nudged))
     return _by_knot(point, np.nan_to_num(moved, posinf=0))[0]
 
 
@@ -91,7 +105,7 @@ def spread_units(search: Search) -> None:
     # The spread of an output that is mostly clipped says little about the steps that it can bear.
     output = np.hypot(search.probed[OFFSET], np.minimum(search.output_spread, (high - low) / 4))
     search.units[OFFSET] = output
-    if search.run.facts["random"]:
+    if search.run.facts["random"] and not search.open_loop:
         share = 1 / math.sqrt(buffers[GAIN].shape[2])
         search.units[GAIN] = share * output[:, :, None]
         if buffers[B].size:

@@ -85,6 +85,9 @@ class Search:
         self.value = self.spread = self.first_value = math.nan
         self.least_change = 0.0  # that counts as moderate, where constraints call for more than the start costs
         self.converged = self.resumed = False
+        self.fineness = 1.0  # the share of their full length that the flow's steps have
+        self.open_loop = False  # whether the default policy's feedback is left as it is
+        self.guided = False  # whether clipped actions get a gradient, and so may stay far beyond their bounds
         self.history: list[tuple[Tensor, int]] = []  # each iteration's mean cost and paths
         self.planned: int | None = self.run.options.get("iterations")
         self._first_sizes: dict[str, float] = {}
@@ -181,12 +184,12 @@ class Search:
         """Goes back to a saved place. What has been spent stays spent."""
         vars(self).update(vars(saved.saved()), _spent=self._spent, _swept=self._swept, _portion=self._portion)
 
-    def keep_if_better(self, incumbent: Search, count: int) -> Comparison:
-        """Goes back to a saved place, unless this one surely costs less."""
+    def keep_if_better(self, incumbent: Search, count: int, surely: bool = True) -> Comparison:
+        """Goes back to a saved place, unless this one costs less: `surely`, or on the whole."""
         challenger = self.saved()
         self.restore(incumbent)
         found = self.compare(challenger.point, count)
-        if found.gain > 3 * found.stderr + self.tolerance() / 100:
+        if found.gain > 3 * surely * found.stderr + self.tolerance() / 100:
             self.restore(challenger)
             self.gain = incumbent.gain
             self.accept(challenger.point, found)

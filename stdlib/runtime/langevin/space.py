@@ -101,7 +101,8 @@ class ShakenSpace(Space):
     def _shake_sizes(self) -> Tensor:
         search, (low, high) = self.search, output_box(self._point)
         sizes = np.minimum(_SHAKE * math.sqrt(search.run.steps) * search.units[OFFSET], (high - low) / 10)
-        return self.array(np.where(sizes > 0, sizes, 1))
+        # A shaken problem has another optimum, so shakes shrink as the steps do.
+        return self.array(math.sqrt(search.fineness) * np.where(sizes > 0, sizes, 1))
 
     def _launch(self, vector: Tensor, paths: Paths, sides: int) -> dict[str, Tensor]:
         found = [self._launch_side(vector, paths, mirror) for mirror in (1, -1)[:sides]]

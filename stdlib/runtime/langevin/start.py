@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,6 +15,8 @@ from ..finite.law import rollouts_of
 from ..finite.rollouts import RECORDINGS, Rollouts
 from ..run import Run
 from .constraints import idle_penalties
+from .first_size import sized
+from .lures import LURES
 from .network import OFFSET, PER_KNOT, affine, output_box
 from .references import References
 from .resume import moved_to, resume
@@ -24,6 +27,8 @@ _PARTICLES, _PARTICLES_WITH_ENTROPY = 64, 256
 _MOST_KNOTS = 100  # for weights in continuous time, where more only add noise to each
 _PILOT_PATHS = 256
 _MOST_EXTENSIONS = 24
+_SMALL_SIZES = (1e-2, 1e-6, 1e-10, 1e-14)  # of an action whose units are not yet known
+_STEEP, _JUMP = 3e-4, 0.99  # a finite slope gives 1e-4, and a jump 1
 
 
 def begin(run: Run, references: References, rng: np.random.Generator, earlier: Rollouts | None) -> Search:
@@ -37,7 +42,7 @@ def begin(run: Run, references: References, rng: np.random.Generator, earlier: R
     buffers = {name: np.array(settings[f"{name} start"]) for name, _, _ in facts["learned"]}
     buffers |= references.draw(knots, particles, independent=bool(settings["entropy"]))
     bounds: dict[str, Box] = {name: (settings[f"{name} low"], settings[f"{name} high"]) for name in buffers}
-    buffers |= idle_penalties(run) | {KINK_WIDTHS: np.zeros(facts["kinks"])}
+    buffers |= idle_penalties(run) | {KINK_WIDTHS: np.zeros(facts["kinks"]), LURES: np.zeros(facts["lures"])}
     search = Search(rollouts_of(run, buffers, sizes), bounds, rng)
     if earlier and _is_finite(point := moved_to(search, earlier)):
         resume(search, point)
@@ -67,11 +72,28 @@ def _start_network(search: Search) -> None:
     starts = (changed(point, affine(point.sizes["knots"], states, offset)) for offset in _constant_outputs(low, high))
     idle = next(starts)
     found = idle if _is_finite(idle) else next(filter(_is_finite, starts), None)
-    if found is idle and np.isfinite(high - low).any():
+    if found and found is not idle:
+        found = _mostly_idle(found, idle)
+    elif found and np.isfinite(high - low).any():
         found = _off_plateau(idle, next(starts))
     search.point = _off_singular_bounds(found) if found else idle
     if not found and point.sizes["knots"] == search.run.steps and not search.run.facts["weights"]:
         _lengthen_horizon(search)
+
+
+def _mostly_idle(point: Rollouts, idle: Rollouts) -> Rollouts:
+    """Takes back each control that a finite cost does not need."""
+    for own in _outputs(point):
+        offset = point.buffers[OFFSET].copy()
+        offset[:, own] = idle.buffers[OFFSET][:, own]
+        point = calmer if _is_finite(calmer := changed(point, {OFFSET: offset})) else point
+    return point
+
+
+def _outputs(point: Rollouts) -> list[slice]:
+    """The part of the network's output that belongs to each control."""
+    ends = itertools.accumulate((control["size"] for control in point.run.facts["network"]), initial=0)
+    return list(itertools.starmap(slice, itertools.pairwise(ends)))
 
 
 def _off_plateau(idle: Rollouts, middle: Rollouts) -> Rollouts:
@@ -97,38 +119,48 @@ def _constant_outputs(low: np.ndarray, high: np.ndarray) -> Iterator[np.ndarray]
 def _off_singular_bounds(point: Rollouts) -> Rollouts:
     """Makes a control stay inside its box if the cost or its slope is infinite on the edge, as with log or sqrt."""
     low, high = output_box(point)
-    start = 0
-    for control in point.run.facts["network"]:
-        own = slice(start, start + control["size"])
-        start = own.stop
+    for control, own in zip(point.run.facts["network"], _outputs(point), strict=True):
         if any(_is_singular(point, own, edge[own], inward) for edge, inward in ((low, 1), (high, -1))):
-            offset, width = point.buffers[OFFSET].copy(), (high - low)[own]
-            distance = np.where(np.isfinite(low[own]), offset[:, own] - low[own], high[own] - offset[:, own])
-            share = np.clip(distance / width, 0.01, 0.99)
-            one_sided = np.where(np.isfinite(distance), np.log(np.where(distance > 0, distance, 0.01)), offset[:, own])
-            offset[:, own] = np.where(np.isfinite(width), np.log(share / (1 - share)), one_sided)
-            inside = replace(changed(point, {OFFSET: offset}), sizes={**point.sizes, control["flag"]: 1})
-            point = inside if _is_finite(inside) else point
+            flagged = replace(point, sizes={**point.sizes, control["flag"]: 1})
+            starts = (changed(flagged, {OFFSET: _inside(point, own, least)}) for least in _SMALL_SIZES)
+            if inside := next(filter(_is_finite, starts), None):
+                bounded = np.zeros(low.size, bool)
+                bounded[own] = (np.isfinite(low) | np.isfinite(high))[own]
+                point = sized(inside, control, bounded, _pilot(point.run))
     return point
+
+
+def _inside(point: Rollouts, own: slice, least: float) -> np.ndarray:
+    """The offsets that give the same actions once a control stays inside, but at `least` off its bounds."""
+    offset, (low, high) = point.buffers[OFFSET].copy(), (end[own] for end in output_box(point))
+    distance = np.where(np.isfinite(low), offset[:, own] - low, high - offset[:, own])
+    share = np.clip(distance / (high - low), least, 1 - least)
+    one_sided = np.where(np.isfinite(distance), np.log(np.where(distance > 0, distance, least)), offset[:, own])
+    offset[:, own] = np.where(np.isfinite(high - low), np.log(share / (1 - share)), one_sided)
+    return offset
 
 
 def _is_singular(point: Rollouts, own: slice, edge: np.ndarray, inward: int) -> bool:
     if not np.isfinite(edge).any():
         return False
 
-    def cost(distance: float) -> np.ndarray:
+    def cost(knot: int, distance: float) -> np.ndarray:
         offset = point.buffers[OFFSET].copy()
-        size = np.abs(offset[-1, own] - edge) + np.abs(edge)
-        offset[-1, own] = np.where(
-            np.isfinite(edge), edge + inward * distance * np.where(size, size, 1), offset[-1, own]
-        )
+        size = np.abs(offset[knot, own] - edge) + np.abs(edge)
+        moved = edge + inward * distance * np.where(size, size, 1)
+        offset[knot, own] = np.where(np.isfinite(edge), moved, offset[knot, own])
         return changed(point, {OFFSET: offset}).outputs(_pilot(point.run))["path cost"]
 
-    on_edge = cost(0)
-    near, far = (np.abs(cost(distance) - on_edge).mean() for distance in (1e-9, 1e-5))
-    return (
-        not np.isfinite(on_edge).all() or near > 3e-4 * far + 1e-14 * np.abs(on_edge).mean()
-    )  # a finite slope would give 1e-4
+    for knot in (-1, point.sizes["knots"] // 2):  # the last action may come too late to matter
+        if not np.isfinite(on_edge := cost(knot, 0)).all():
+            return True
+        for size in _SMALL_SIZES:
+            near, far = (np.abs(cost(knot, size * distance) - on_edge).mean() for distance in (1e-7, 1e-3))
+            if math.isfinite(far):
+                break
+        if _JUMP * far > near > _STEEP * far + 1e-14 * np.abs(on_edge).mean():
+            return True
+    return False
 
 
 def _lengthen_horizon(search: Search) -> None:

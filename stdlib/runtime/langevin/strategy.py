@@ -10,13 +10,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import euler
+from .bang_bang import GUIDED, is_bang_bang, settle, try_starts
+from .barrier import search_again
 from .constraints import Constraints
 from .flow import flow
 from .heat import Heat
+from .knots import start_with_few_knots
 from .law_space import LawSpace, ShakenLawSpace
+from .log_scale import start_without_feedback
+from .lures import follow_lures, never_stops
 from .network import add_neurons
 from .search import Search
-from .second_search import search_again
 from .space import DifferenceSpace, ShakenSpace, Space
 from .trust import find_trouble
 from .units import refresh
@@ -76,19 +80,45 @@ def _phases(search: Search, heat: Heat | None, kind: type[Space], constrained: b
     """Each is run before the next is chosen."""
     facts, options = search.run.facts, search.run.options
     plain = options.get("scheme") == "euler"
+    explores = facts["network"] and search.planned is None and not (search.resumed or search.history or heat)
     # A line search needs the exact gradient of the cost on fixed paths.
-    if kind in (Space, LawSpace) and not (plain or heat or (facts["law"] and facts["law"]["distances"])):
+    if kind in GUIDED and not (plain or heat or (facts["law"] and facts["law"]["distances"])):
         if not facts["random"]:
             yield _Phase(solve_without_noise, 1, 1 / 3)
+            if explores and never_stops(search):
+                yield _trial(follow_lures)
+                yield _Phase(descend_without_noise, 1)
             yield from [_Phase(descend_without_noise, 20)] * constrained
             return
-        start = functools.partial(warm_start, until=1, restarts=0) if constrained else warm_start
-        yield _Phase(start, 8, 1 / 3, slack=20)
+        briefly = functools.partial(warm_start, until=1, restarts=0)
+        if explores and any(facts["grows by factors"]):
+            yield _trial(functools.partial(start_without_feedback, descend=briefly))
+        yield _Phase(briefly if constrained else warm_start, 8, 1 / 3, slack=20)
         if not (facts["network"] or facts["weights"]):
             yield _Phase(solve_learn_values)
             return
-    if search.run.watch.used() < 1:
-        if facts["network"] and facts["random"] and not search.point.sizes["neurons"]:
-            add_neurons(search, options.get("particles", _NEURONS))
-            refresh(search)
-        yield _Phase(functools.partial(euler.iterate if plain else flow, heat=heat, kind=kind))
+    if search.run.watch.used() >= 1:
+        return
+    if explores and never_stops(search):
+        yield _trial(follow_lures)
+    if facts["network"] and facts["random"] and not search.point.sizes["neurons"]:
+        add_neurons(search, options.get("particles", _NEURONS))
+        refresh(search)
+    if explores and kind not in GUIDED:
+        yield _trial(functools.partial(start_with_few_knots, kind=kind))
+    elif explores and facts["guides"] and is_bang_bang(search):
+        yield _trial(functools.partial(try_starts, kind=kind))
+        if not constrained:
+            yield _Phase(functools.partial(settle, kind=kind))
+            return
+    yield _Phase(functools.partial(euler.iterate if plain else flow, heat=heat, kind=kind))
+
+
+def _trial(descend: Callable[[Search], None]) -> _Phase:
+    """A phase that runs once, on a quarter of what is left."""
+
+    def on_a_share(search: Search) -> None:
+        with search.portion(1 / 4):
+            descend(search)
+
+    return _Phase(on_a_share, rounds=1)

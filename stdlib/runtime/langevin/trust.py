@@ -34,8 +34,12 @@ def find_trouble(search: Search) -> Trouble | None:
     for follows in _DIRECTIONS * [True, False][: 1 + bool(facts["law"])] if facts["switches"] else ():
         if jump := _jump(search, follows):
             hint = "smooth it, as with sigmoid((x - level) / width) in place of a test"
+            if facts["stops"] and jump[0] == facts["switches"][0][0]:
+                hint = "add a little noise to the states, so that the chance of stopping changes gradually"
             message = "the cost jumps where this changes, and the gradient along a path cannot see a jump"
             return Trouble(SolveError(located(jump[0], message, hint)), facts["random"] and not jump[1])
+    if search.guided and not facts["roots"]:  # its sharp switches would fail the test, and do it no harm
+        return None
     if not (facts["random"] and Slopes(search).mislead(bool(facts["roots"]))):
         return None
     if facts["roots"]:

@@ -53,14 +53,14 @@ def descend_without_noise(search: Search) -> None:
         for share in _KINK_SHARES:
             search.point = changed(search.point, {KINK_WIDTHS: share * distances})
             if search.used() < 1:
-                search.point = _round(search, search.fresh(1), _ROUND_WITHOUT_NOISE, 1, 1e-4 * share)[-1]
+                search.point = one_round(search, search.fresh(1), _ROUND_WITHOUT_NOISE, 1, 1e-4 * share)[-1]
         rounded, search.point = changed(search.point, {KINK_WIDTHS: 0 * distances}), start
         if (found := search.compare(rounded, 1)).gain > 0:
             search.accept(rounded, found)
     resting = False
     while not resting and search.used() < 1:
         refresh(search)
-        point = _round(search, search.fresh(1), _ROUND_WITHOUT_NOISE, 1)[-1]
+        point = one_round(search, search.fresh(1), _ROUND_WITHOUT_NOISE, 1)[-1]
         found = search.compare(point, 1)
         if found.gain > 0:
             search.accept(point, found)
@@ -77,7 +77,7 @@ def warm_start(search: Search, until: float = _SHARE, restarts: int = 2) -> None
         count, length = given or min(_PATHS, 64 * math.ceil(states / 8)), _ROUND
         while branch.used() < until:
             refresh(branch)
-            points = _round(branch, branch.fresh(count), length, until)
+            points = one_round(branch, branch.fresh(count), length, until)
             # Where noise outweighs signal, later iterates only fit the fixed paths better.
             checked = branch.compare_all(points, min(given or _MOST_PATHS, 4 * _PATHS))
             point, found = max(zip(points, checked, strict=True), key=lambda pair: pair[1].gain - 3 * pair[1].stderr)
@@ -102,7 +102,7 @@ def solve_learn_values(search: Search) -> None:
     count, quiet = given or 4 * _PATHS, 0
     while search.used() < 1 and (search.planned or quiet < 3):
         refresh(search)
-        point = _round(search, search.fresh(count), _LONGEST_ROUND, 1)[-1]
+        point = one_round(search, search.fresh(count), _LONGEST_ROUND, 1)[-1]
         found = search.compare(point, given or 4 * count)
         if found.gain > -2 * found.stderr:
             search.accept(point, found)
@@ -147,7 +147,7 @@ def _exact_tolerance(search: Search, value: float, exactness: float = _EXACT) ->
     return exactness * min(abs(value), abs(search.first_value - value)) + rounding
 
 
-def _round(search: Search, paths: Paths, iterations: int, until: float, exactness: float = _EXACT) -> list[Rollouts]:
+def one_round(search: Search, paths: Paths, iterations: int, until: float, exactness: float = _EXACT) -> list[Rollouts]:
     """Some of the points that L-BFGS passes, ending with its last."""
     space, last = (FixedCrowdSpace if search.run.facts["law"] else Space)(search), len(search.history) + iterations
     to_numpy, scale = search.run.device.to_numpy, search.moderate_change()
