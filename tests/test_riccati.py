@@ -190,6 +190,31 @@ def test_far_from_the_origin_and_in_odd_units():
     assert far.value.mean == pytest.approx(near.value.mean, rel=1e-8)
 
 
+def test_a_stiff_penalty_acts_as_a_constraint_until_rounding_hides_the_rest():
+    solver = ctlc.compile(
+        source="""
+        param stiffness = 1e12
+        param tau = 0
+        state x = 7e6
+        state v = 0
+        control u
+        entropy tau
+        horizon 100 steps 100
+        dx = v dt
+        dv = u dt
+        cost running = u^2
+        cost terminal = stiffness * (x^2 + v^2)"""
+    )
+    r, least = solver.solve("riccati"), 12 * 7e6**2 / (100 * (100**2 - 1))
+    assert r.value.mean == pytest.approx(least, rel=1e-9)
+    assert r.simulate(1).cost == pytest.approx(least, rel=1e-6)
+    soft = solver.solve("riccati", params={"tau": 2})
+    assert soft.value.mean == pytest.approx(least + 50, rel=1e-9)
+    assert soft.objective.mean == pytest.approx(2 * least + 100 * np.log(2), rel=1e-9)
+    with pytest.raises(ctlc.SolveError, match="line 12.*rounding hides"):
+        solver.solve("riccati", params={"stiffness": 1e18})
+
+
 MIXED = """
     param X = [1, 1, 1]
     param U = [1, 1]

@@ -22,9 +22,11 @@ from .halving import Halving, is_helped
 from .matrices import Matrices
 from .policy import Endless, Policy, Quadratic, square_root
 from .recursions import Feedback, Stage, Unbounded, are_finite, improve
+from .refinement import refined
 
 OPTIONS: dict[str, Rule] = {}
 _REPORT_BUDGET = 2e10  # arithmetic operations
+_MOST_CANCELLED = 1e7  # times the value, which leaves it about eight digits
 _MOST_SHOWN_STEPS, _MOST_SETTLING_STEPS = 2000, 10**6
 
 
@@ -38,8 +40,9 @@ def solve(run: Run) -> Result:
 def _finite(matrices: Matrices, result: Result) -> Result:
     require_room(4 * matrices.run.steps * path_width(matrices.run.facts) ** 2)  # a gain for each step
     run, blocks, feedback = matrices.run, matrices.blocks(), _idle(matrices, matrices.run.steps)
-    best = plain = idle = matrices.terminal()
-    halving = Halving(matrices, feedback, best) if run.facts["halves"] else None
+    best = plain = idle = terminal = matrices.terminal()
+    halving = Halving(matrices, feedback, terminal) if run.facts["halves"] else None
+    largest = abs(np.vdot(terminal, matrices.initial_moments))  # of the terms that make up the value
     for steps in reversed(blocks):
         stage = matrices.stages(steps)
         for piece in reversed(halving.pieces(steps) if halving else [steps]):
@@ -50,7 +53,19 @@ def _finite(matrices: Matrices, result: Result) -> Result:
                 halving.follow(piece)
         plain = sweeps.evaluate(stage, feedback, plain, steps) if stage.heat else best
         idle = sweeps.coast(stage, idle, len(steps))
+        largest += len(steps) * max(map(abs, stage.cost[..., 0, 0].flat))
         run.watch.check()
+    value, fine, blur = _at_start(matrices, plain), halving.form() if halving else None, 0.0
+    if largest > _MOST_CANCELLED * abs(value.mean):
+        best, plain = refined(matrices, feedback, largest)
+        value, blur = _at_start(matrices, plain), 1e-13 * largest
+        if halving:
+            halving = Halving(matrices, feedback, terminal)
+            for steps in reversed(blocks):
+                halving.follow(steps)
+            fine = halving.form()
+    bias = _at_start(matrices, fine - plain) if fine is not None and are_finite(fine) else None
+    bias = bias if bias and abs(bias.mean) >= blur else None
     policy = Policy.of(matrices, feedback)
     rollouts = policy.rollouts(run)
 
@@ -61,8 +76,6 @@ def _finite(matrices: Matrices, result: Result) -> Result:
         return moments
 
     reports, paths = _reports(matrices, final_moments if matrices.starts is None else None, lambda: rollouts)
-    value = _at_start(matrices, plain)
-    bias = _at_start(matrices, form - plain) if halving and are_finite(form := halving.form()) else None
     return replaced(
         result,
         paths=paths,

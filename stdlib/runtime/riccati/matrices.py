@@ -46,6 +46,10 @@ class Matrices:
         """The same problem on another grid."""
         return replaced(self, run=run, _latest=None)
 
+    def about(self, centre: np.ndarray) -> Matrices:
+        """The same steps, with the states measured from elsewhere."""
+        return replaced(self, centre=centre, _latest=None)
+
     def _form(self, name: str, step: int) -> np.ndarray:
         return self.run.call(name, {"centre": self.centre}, {"step": step})["value"]
 
