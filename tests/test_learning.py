@@ -195,6 +195,22 @@ def test_the_convex_planner_agrees_with_a_grid(name):
     assert abs(wrong.regret.mean[0] - gap) < 4 * wrong.regret.stderr[0] < gap
 
 
+def test_mertons_investor_holds_the_same_share_at_any_wealth():
+    solver = solver_of("""
+        param mu = 0.05
+        param gamma = 3
+        unknown mu ~ normal(0.05, 0)
+        state X = 500000
+        control share in [0, 1]
+        noise W
+        horizon 20 steps 80
+        dX = X * (0.02 + mu * share) dt + 0.35 * share * X dW
+        reward terminal = X^(1 - gamma) / (1 - gamma)""")
+    for gamma in (0.7, 1.001, 3):
+        policy = solver.solve("greedy", params={"gamma": gamma}, episodes=1, replicas=1).policy
+        assert policy(5, [[3e5], [6e5], [1e6]]) == pytest.approx(0.05 / 0.35**2 / gamma, rel=0.02)
+
+
 def test_bounds_and_kinks_are_met_exactly():
     solver = solver_of(SCALAR + CONVEX["bounds, L1 and a nonlinear feature"][0])
     result = solver.solve("pege", params={"guess": 0, "doubt": 1}, episodes=100, replicas=4)

@@ -17,7 +17,7 @@ from ctlc.stdlib.learning.minimise import descent_work, searches
 from ctlc.stdlib.learning.quadratic import QuadraticPlanner, is_quadratic
 from ctlc.stdlib.learning.regression import Regression, regression_objection
 from ctlc.stdlib.learning.system import System
-from ctlc.stdlib.structure.degrees import excess
+from ctlc.stdlib.structure.degrees import excess, has_poles
 from ctlc.stdlib.structure.quadratic import LinearQuadratic, is_bounded
 
 FEATURES: tuple[str, ...] = ()
@@ -101,4 +101,5 @@ def plan(problem: Problem, target: Target) -> Plan:
     }
     if planner.name == "convex":
         facts["work"] |= {"descents": descent_work(system), "bumps": 15 + 3 * system.d + 4 * system.p}
+        facts["poles"] = has_poles([system.loop.running, system.loop.terminal], system.states)
     return Plan(kernels, functions, facts)

@@ -1,11 +1,14 @@
 """The planner for costs that are convex in the actions: dynamic programming on fitted value functions.
 
-The value at a step is a quadratic plus Gaussian bumps, in states that are standardised by where the paths go. The
-policy minimises the running cost plus a quadratic whose slope is fitted in the same way. That slope is smooth where
-the action is not, so bounds and kinks are met exactly.
+The value at a step is a quadratic plus Gaussian bumps, in states that are standardised by where the paths go. A
+state that the costs need to be positive is on a log scale. The policy minimises the running cost plus a quadratic
+whose slope is fitted in the same way. That slope is smooth where the action is not, so bounds and kinks are met
+exactly.
 """
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 from ctlc.compiler import arrays, graph
 from ctlc.compiler.arrays import Array, elementwise, inner, matmul, read, scalar
@@ -20,6 +23,8 @@ from ctlc.stdlib.learning.exploration import dithered
 from ctlc.stdlib.learning.minimise import idle_action, minimise
 from ctlc.stdlib.learning.polynomials import matrix
 from ctlc.stdlib.learning.system import System, local, scaled, table
+from ctlc.stdlib.runtime.learning.convex import LEAST_POSITIVE
+from ctlc.stdlib.structure.degrees import has_poles
 from ctlc.stdlib.structure.vectors import size_of
 
 _BUMP = "bumps"
@@ -39,23 +44,30 @@ def _bumps(z: Array) -> Array:
     return arrays.build((_BUMP,), bump)
 
 
-def _standardised(x: Array, centre: Array, scale: Array) -> Array:
-    return elementwise(lambda a, b, c: mul(sub(a, b), div(1, c)), x, centre, scale)
-
-
 class ConvexPlanner:
     name = "convex"
 
     def __init__(self, system: System) -> None:
         self.system = system
         self._slope, self._curvature = local("action slope", system.p), local("action curvature", system.p, system.p)
+        poles = has_poles([system.loop.running, system.loop.terminal], system.states)
+        self._logs = read(Buffer("logarithmic states", (system.d,), Level.SHARED)) if poles else None
+
+    def _where_logs(self, function: Callable[[Node], Node], x: Array, otherwise: Array) -> Array:
+        if self._logs is None:
+            return otherwise
+        return elementwise(lambda flag, a, b: where(apply("lt", 0, flag), function(a), b), self._logs, x, otherwise)
+
+    def _standardised(self, x: Array, centre: Array, scale: Array) -> Array:
+        warped = self._where_logs(lambda each: apply("log", apply("max", each, LEAST_POSITIVE)), x, x)
+        return elementwise(lambda a, b, c: mul(sub(a, b), div(1, c)), warped, centre, scale)
 
     def prepare(self, kernel: Kernel) -> None:
         """The tables are too large to copy."""
 
     def act(self, kernel: Kernel, prepared: bool) -> None:
         system, d, p = self.system, self.system.d, self.system.p
-        z = _standardised(system.x, table("policy centre", (d,), STEP), table("policy scale", (d,), STEP))
+        z = self._standardised(system.x, table("policy centre", (d,), STEP), table("policy scale", (d,), STEP))
         slope = elementwise(
             lambda a, b, c: add(add(a, b), c),
             table("policy offset", (p,), STEP),
@@ -79,7 +91,7 @@ class ConvexPlanner:
     def _following(self, x: Array) -> Node:
         """The next step's value, less its constant."""
         d = self.system.d
-        z = _standardised(x, read(local("value centre", d)), read(local("value scale", d)))
+        z = self._standardised(x, read(local("value centre", d)), read(local("value scale", d)))
         # Beyond the points that it was fitted on, a concave part would lure the action away without limit.
         reach = graph.load(Buffer("design reach", (), Level.SHARED))
         near = z.map(lambda each: clip(each, neg(reach), reach))
@@ -88,6 +100,9 @@ class ConvexPlanner:
         smooth = add(smooth, inner(near, matmul(falling, near)))
         last = arrays.substitute(scalar(self.system.loop.terminal), split(x, self.system.states)).node
         fitted = add(smooth, inner(read(local("value bumps", _BUMP)), _bumps(z)))
+        if self._logs is not None:
+            power = apply("exp", apply("min", inner(read(local("value powers", d)), z), 300))
+            fitted = add(fitted, mul(graph.load(local("value of power")), power))
         return where(apply("lt", 0, real(integer("last"))), last, fitted)
 
     def kernels(self) -> list[Kernel]:
@@ -100,6 +115,8 @@ class ConvexPlanner:
         landing = arrays.substitute(system.believed(system.next), split(nodes, system.draws))
         value, action = self._following(landing), read(system.action)
         ways = [Tangent({system.action: unit_vector(p, graph.whole(n))}).array(landing) for n in range(p)]
+        stretch = self._where_logs(lambda each: div(1, each), system.x, system.x.map(lambda _: graph.ONE))
+        ways = [elementwise(mul, way, stretch) for way in ways]
         bent = [matmul(read(local("value curvature", d, d)), way) for way in ways]
         terms = {
             "ahead": scalar(value),

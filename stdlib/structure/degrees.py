@@ -73,6 +73,17 @@ def without_roots(array: Array) -> Array:
     return array.map(rewrite(array.nodes, rule).__getitem__)
 
 
+def has_poles(roots: Iterable[Node], variables: Iterable[Buffer]) -> bool:
+    """Whether some root takes a log or a power of a function of the variables, or divides by one, or has sqrt(x)."""
+    found = degrees(roots, variables)
+    return any(
+        (node.op in ("log", "pow") and found[node])
+        or (node.op == "div" and found[node.args[1]])
+        or (node.op == "sqrt" and found[node.args[0]] == 1)
+        for node in found
+    )
+
+
 def meet(roots: Iterable[Node], first: Iterable[Buffer], second: Iterable[Buffer]) -> bool:
     """Whether some root is more than a function of the `first` buffers plus one of the `second`."""
     listed = list(roots)

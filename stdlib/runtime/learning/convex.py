@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -14,13 +15,14 @@ from ..model import Values
 from ..run import Run
 from .design import Design, noise_nodes
 from .plans import Plans, dither_budget
-from .posterior import by_name
+from .posterior import by_name, unknown_values
 
 _SCOUTS = 64  # paths a replica, which find where the states go
 _MOST_PASSES = 12
 _MOST_DESCENTS = 48
 _LADDER = 2.0 ** np.arange(-30, 30.5, 0.5)  # sizes of dither
 _ENDLESS = 1e11  # an action this large has run to the end of the search
+LEAST_POSITIVE = 1e-30  # on a log scale, anything less counts as this
 Frame = tuple[np.ndarray, np.ndarray]  # the centre and the scale of the states, each (steps, d, replicas)
 
 
@@ -33,6 +35,49 @@ class ConvexPlanner:
         self._small = facts["continuous"] and run.steps >= 20
         self._nodes = noise_nodes(laws, self._small)
         self._sizes = {"bumps": len(self._design.shared["bump centres"]), "descents": 1 if facts["one search"] else 2}
+        self._logs, self._powers, self._shared = np.zeros(self._d, bool), np.zeros(self._d), self._design.shared
+        if facts["poles"]:
+            self._logs, self._powers = self._poles()
+            self._shared = self._shared | {"logarithmic states": self._logs.astype(float)}
+
+    def _poles(self) -> tuple[np.ndarray, np.ndarray]:
+        """Which states a cost needs to be positive, as a utility does wealth, and the power of each in that cost."""
+        run, d = self._run, self._d
+        starts = self._record(self._myopic(unknown_values(run)[:, None]))["recorded states"][0]
+        points = starts[:, :1] * np.hstack([1 + (factor - 1) * np.eye(d) for factor in (-1, 0, 1, 2, 4)])
+        buffers = by_name(run.facts["states"], points) | {"free actions": np.full((self._p, 5 * d), 0.5)}
+        sizes = self._sizes | {"paths": 5 * d, "step": 0, "steps": run.steps, "knots": 1, "mirror": 1}
+        logs, powers = np.zeros(d, bool), np.zeros(d)
+        for name in ("terminal", "running"):
+            below, zero, once, twice, fourfold = run.call(name, buffers, sizes)["cost"].reshape(5, d)
+            own = np.isfinite(once) & ~np.isfinite(below + zero) & (starts > 0).all(axis=1)
+            power = np.log2((fourfold - twice) / (twice - once))
+            logs, powers = logs | own, np.where(own & np.isfinite(power), power, powers)
+        return logs, powers
+
+    def _value(self, values: np.ndarray, scale: np.ndarray) -> Values:
+        """The fit of values (points, replicas). Bumps would ripple about a power of a state, so that is taken out."""
+        design, found = self._design, self._design.value(values, scale)
+        if not self._run.facts["poles"]:
+            return found
+        # A straight line in the log is a curve in the state.
+        bends = np.eye(self._d)[..., None] * self._logs[:, None] * np.abs(found["value linear"]) / scale
+        rates, degree = self._powers[:, None] * scale, self._powers.sum()
+        power, weight = np.exp(design.points @ rates), np.zeros(values.shape[1])
+        if abs(degree) > 0.01:
+            own = design.beyond_quadratic(power)
+            weight = (own * values).sum(axis=0) / (own * own + 1e-16).sum(axis=0)
+            weight = np.where(weight * degree * (degree - 1) > 0, weight, 0)  # a concave one would lure the action away
+        rest = design.value(values - weight * power, scale) if weight.any() else found
+        return rest | {
+            "value curvature": found["value curvature"] + bends,
+            "value powers": rates,
+            "value of power": weight,
+        }
+
+    def _where_logs(self, function: Callable[[np.ndarray], np.ndarray], states: np.ndarray) -> np.ndarray:
+        """Of states (..., d, paths, replicas)."""
+        return np.where(self._logs[:, None, None], function(states), states) if self._logs.any() else states
 
     def plan(self, estimates: np.ndarray, earlier: Plans | None = None, strict: bool = False) -> Plans:
         """A replica whose estimate has no plan keeps its `earlier` one. With `strict`, each must have a best policy."""
@@ -75,7 +120,7 @@ class ConvexPlanner:
         }
         tables["policy curvature"] += 1e-9 * np.eye(p)[..., None]
         tables["policy dither"] = np.full((p, replicas), math.inf)
-        return Plans(estimates, tables, dict(self._sizes), self._design.shared)
+        return Plans(estimates, tables, dict(self._sizes), self._shared)
 
     def _record(self, plans: Plans) -> Values:
         paths = Paths(_SCOUTS * plans.replicas, self._run.seed, FIRST_FREE_SWEEP)
@@ -88,6 +133,7 @@ class ConvexPlanner:
         """
         found = self._record(plans)
         states = found["recorded states"].reshape(-1, self._d, _SCOUTS, plans.replicas)
+        states = self._where_logs(lambda each: np.log(each.clip(LEAST_POSITIVE)), states)
         states = np.sort(np.nan_to_num(states).clip(-1e100, 1e100), axis=2)
         low, centre, high = (states[:, :, round(share * (_SCOUTS - 1))] for share in (0.07, 0.5, 0.93))
         variance = np.square((high - low) / 3)
@@ -115,16 +161,16 @@ class ConvexPlanner:
         count, replicas = len(design.points), estimates.shape[1]
         paths, tables, middle = Paths(count * replicas, 0, 0), [], []
         replica, evenly = np.arange(paths.count) % replicas, np.full(count, 1 / count)
-        fixed = run.upload(design.shared | self._nodes | {"estimated unknowns": estimates[:, replica]}, "float64")
+        fixed = run.upload(self._shared | self._nodes | {"estimated unknowns": estimates[:, replica]}, "float64")
         sizes = self._sizes | {"steps": run.steps, "nodes": len(self._nodes["node weights"]), "mirror": 1}
-        ahead = design.value(np.zeros((count, replicas)), scale[-1])
+        ahead = self._value(np.zeros((count, replicas)), scale[-1])
         noise_cost, spread, actions = np.zeros(replicas), np.zeros(replicas), np.zeros((self._p, paths.count))
         for step in reversed(range(run.steps)):
-            points = centre[step][:, None] + scale[step][:, None] * design.points.T[..., None]
+            points = self._where_logs(np.exp, centre[step][:, None] + scale[step][:, None] * design.points.T[..., None])
             states, last = by_name(run.facts["states"], points.reshape(self._d, -1)), step == run.steps - 1
             if last:  # the terminal cost is used as it is, and fitted only for its curvature
                 values = run.call("terminal", states, sizes | {"paths": paths.count, "knots": 1})["cost"]
-                ahead = design.value(values.reshape(count, replicas), scale[step])
+                ahead = self._value(values.reshape(count, replicas), scale[step])
                 spread = np.abs(np.nan_to_num(ahead["value linear"])).sum(axis=0)
             after = min(step + 1, run.steps - 1)
             ahead |= {"value centre": centre[after], "value scale": scale[after]}
@@ -143,14 +189,14 @@ class ConvexPlanner:
             slope = found["found gradient"] - np.einsum("ijr,jnr->inr", curvature, found["found action"])
             tables.append(design.slope(slope) | {"policy curvature": curvature})
             middle.append((found["found action"][:, 0], found["found gradient"][:, 0]))
-            ahead = design.value(found["found value"], scale[step])
+            ahead = self._value(found["found value"], scale[step])
             noise_cost += evenly @ found["found noise cost"]
         stacked = {name: np.array([each[name] for each in reversed(tables)]) for name in tables[0]}
         stacked |= {"policy centre": centre, "policy scale": scale}
         greedy, gradients = np.moveaxis(np.array(middle[::-1]), 1, 0)
         budget = dither_budget(run, noise_cost, spread)
         stacked["policy dither"] = self._dither(stacked, greedy, gradients, budget, check)
-        return Plans(estimates, stacked, dict(self._sizes), design.shared), greedy
+        return Plans(estimates, stacked, dict(self._sizes), self._shared), greedy
 
     def _dither(
         self, tables: Values, greedy: np.ndarray, gradients: np.ndarray, budget: np.ndarray, check: bool
@@ -166,7 +212,8 @@ class ConvexPlanner:
         steps = np.unique(np.linspace(0, run.steps - 1, 3).astype(int))
         for step in steps:
             start = spread(greedy[step][:, None, None, None])
-            buffers = by_name(run.facts["states"], spread(tables["policy centre"][step][:, None, None, None]))
+            centre = self._where_logs(np.exp, tables["policy centre"][step][:, None])
+            buffers = by_name(run.facts["states"], spread(centre[:, None, None]))
             buffers |= {"free actions": start, "dither size": spread(unit * _LADDER[:, None])}
             buffers["dither draws"] = spread(unit * np.array([1, -1])[:, None, None, None])
             sizes = {"step": step, "paths": start.shape[1], "mirror": 1}

@@ -69,8 +69,13 @@ class Design:
         affine = np.insert(points, 0, 1, axis=1)
         quadratic = np.concatenate([affine, points[:, self._pairs[0]] * points[:, self._pairs[1]]], axis=1)
         self._slope, self._value = _fitting(affine, bumps, size), _fitting(quadratic, bumps, size)
-        self._square = np.linalg.pinv(quadratic)[1 + size :]
+        self._quadratic, self._to_quadratic = quadratic, np.linalg.pinv(quadratic)
+        self._square = self._to_quadratic[1 + size :]
         self.shared["design reach"] = np.abs(points).max()
+
+    def beyond_quadratic(self, values: np.ndarray) -> np.ndarray:
+        """What the best quadratic leaves of values (points, replicas)."""
+        return values - self._quadratic @ (self._to_quadratic @ values)
 
     def slope(self, values: np.ndarray) -> Values:
         """From values (p, points, replicas), the policy's tables."""

@@ -48,6 +48,8 @@ class Plans:
         replica = np.arange(paths) % self.replicas
         own = {"replica number": replica, "estimated unknowns": self.estimates[:, replica if believes else [0]]}
         flags = {"replicas": self.replicas, "explores": int(explores), "believes": int(believes)}
+        if run.facts.get("poles") and "logarithmic states" not in self.shared:  # as in an older file
+            own["logarithmic states"] = np.zeros(self.tables["policy centre"].shape[1])
         return Rollouts(run, self.tables | self.shared | own, self.sizes | flags)
 
 
