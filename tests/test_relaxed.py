@@ -12,7 +12,7 @@ SCALAR = """
     param tau = 0.5
     param price = 1
     param final = 1
-    state x = 1
+    state x = start
     control u
     noise W
     entropy tau
@@ -20,7 +20,8 @@ SCALAR = """
     dx = u dt + dW
     cost running = price * u^2
     cost terminal = final * x^2
-    report end = x"""
+    report end = x
+    param start = 1"""
 GEARS = """
     param quartic = 1
     state x = 0.3
@@ -306,6 +307,29 @@ def test_a_state_that_stays_put_under_the_reference_law_has_any_units():
         assert solver.solve("relaxed", params=params).objective.mean == pytest.approx(best, rel=1e-4)
 
 
+def test_without_entropy_the_reference_law_does_not_hold_back_large_actions():
+    r = compiled(SCALAR).solve("relaxed", params={"tau": 0, "start": 5e5})
+    assert close(r.objective, 5e5**2 / 2)
+
+
+def test_a_right_to_stop_is_saved_though_random_actions_would_use_it_up():
+    r = compiled("""
+        state offer ~ normal(100, 15)
+        state unsold = 1
+        control accept in [0, 1]
+        noise e ~ normal(100, 15)
+        entropy 0
+        horizon 50
+        next offer = e
+        next unsold = unsold * (1 - accept)
+        reward running = unsold * accept * offer""").solve("relaxed", paths=1024, eval_paths=4096)
+    best = 0
+    for _ in range(50):
+        z = (best - 100) / 15
+        best = 100 + 15 * (z * special.ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi))
+    assert r.converged and close(r.objective, best)
+
+
 def test_options_are_obeyed_and_a_seed_repeats():
     solver, seen = compiled(SCALAR), []
     r = solver.solve("relaxed", iterations=3, paths=256, eval_paths=500, particles=8, step=0.7, callback=seen.append)
@@ -326,8 +350,8 @@ def test_options_are_obeyed_and_a_seed_repeats():
         (SCALAR, {"final": -4}, "unbounded below"),
         (GEARS, {"quartic": -1e-4}, "unbounded below"),
         (GEARS.replace("terminal = x^2", "terminal = sqrt(1 + x^2)"), {"quartic": -1}, "the cost is unbounded below:"),
-        (SCALAR + "\nreference u ~ gibbs(u)", {}, "line 14.*cannot be normalised"),
-        (SCALAR + "\ncost terminal = 1 if x > 0 else 0", {}, "line 14.*jumps"),
+        (SCALAR + "\nreference u ~ gibbs(u)", {}, "line 15.*cannot be normalised"),
+        (SCALAR + "\ncost terminal = 1 if x > 0 else 0", {}, "line 15.*jumps"),
     ],
     ids=["concave", "Riccati blows up", "far away", "beside a curved value", "reference", "jump"],
 )

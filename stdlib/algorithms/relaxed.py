@@ -90,6 +90,7 @@ def plan(problem: Problem, target: Target) -> Plan:
         **rollout_facts(idle),
         **host_facts(model),
         **{name: getattr(model, name) for name in ("separable", "gaussian", "warps", "proportional", "steered")},
+        "may warp": model.may_warp,
         "quick": quick is not None,
         "continuous": problem.continuous,
         "random": bool(problem.start_draws or problem.step_draws),

@@ -20,9 +20,10 @@ from ctlc.stdlib.relaxed.actions import NARROWEST, Chart, intersection
 from ctlc.stdlib.relaxed.notation import outer, scaled, shared
 from ctlc.stdlib.relaxed.statistics import Statistic, Statistics
 from ctlc.stdlib.relaxed.value import Value
-from ctlc.stdlib.structure.degrees import degree, meet, without_roots
+from ctlc.stdlib.structure.degrees import degree, has_poles, meet, without_roots
 
 TEMPERATURE = shared("the temperature").node
+_GRIPS = "reference grips"  # a factor of each U, which is 1 unless there is no entropy
 HALVED = real(integer("halved"))  # 1 where steps are half as long as those that the law was found for
 OUTCOME = Axis("outcome", "outcomes")
 
@@ -59,14 +60,8 @@ def at_one_action(problem: Problem, array: Array) -> Array:
     return array
 
 
-def _has_poles(problem: Problem, states: list[Buffer]) -> bool:
-    """Whether a cost takes a log or a power of a state, or divides by one."""
-    active = graph.dependents([problem.running, problem.terminal], states)
-    return any(node.op in ("log", "pow") or (node.op == "div" and node.args[1] in active) for node in active)
-
-
 def _is_steady(price: Node) -> bool:
-    others = set(graph.buffers_read([price])) - {TEMPERATURE.data}
+    others = [buffer for buffer in graph.buffers_read([price]) if buffer.name not in (TEMPERATURE.data.name, _GRIPS)]
     return all(buffer.level <= Level.FIXED for buffer in others) and HALVED not in walk([price])
 
 
@@ -77,11 +72,16 @@ class Hamiltonian:
         self.states = [state.buffer for state in problem.states]
         self.controls = [control.buffer for control in problem.controls]
         self.draws = [draw.buffer for draw in problem.step_draws]
-        moves = [
-            node for state in problem.states for node in (state.motion.shock if state.motion else state.next).nodes
+        moves = [(state.motion.shock if state.motion else state.next).nodes for state in problem.states]
+        by_factors = [meet(nodes, self.states, self.draws) for nodes in moves]
+        self.proportional = any(by_factors)
+        # Any other state that dwindles, as the unexercised share of an option does, is better on its own scale.
+        self.may_warp = [
+            own or has_poles([problem.running, problem.terminal], [state])
+            for state, own in zip(self.states, by_factors, strict=True)
+            for _ in range(read(state).size)
         ]
-        self.proportional = meet(moves, self.states, self.draws)
-        self.warps = (self.proportional or _has_poles(problem, self.states)) and not problem.basis
+        self.warps = any(self.may_warp) and not problem.basis
         self.value = Value(problem, self.warps)
         supports = {b: s for law in problem.action_references for b, s in zip(law.controls, law.supports, strict=True)}
         self.domains = {c.buffer: intersection(c.domain, supports[c.buffer]) for c in problem.controls}
@@ -110,7 +110,8 @@ class Hamiltonian:
         problem = self.problem
         self.statistics = Statistics(self.controls, problem.action_averages, coarse)
         self.means = {control: read(mean) for control, mean in self.statistics.means.items()}
-        potential = without_roots(scalar(total(law.potential or ZERO for law in problem.action_references)))
+        grips, laws = shared(_GRIPS, len(problem.action_references)), enumerate(problem.action_references)
+        potential = without_roots(scalar(total(mul(grips.at(n), law.potential or ZERO) for n, law in laws)))
         active = graph.dependents(potential.nodes, self.controls)
 
         def widened(old: Node, new: Node) -> Node | None:

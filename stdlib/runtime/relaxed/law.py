@@ -61,6 +61,7 @@ class Engine:
     precision: str = "float64"
     paired: bool = False  # whether the noise of a step comes from those of its two halves
     halved: bool = False  # whether `run` has twice the steps of the law
+    grips: np.ndarray | float = 1.0  # a factor of each reference law's U
 
     @functools.cached_property
     def shape(self) -> Shape:
@@ -80,6 +81,7 @@ class Engine:
         buffers, sizes = self.shape.inputs(step.effort, step.factor, variant, self.run.options.get("step", 1.0))
         own = {"window centre": step.centre, "window scale": step.effort.reach * step.scale}
         own |= {"first damping": np.array(step.damping), "the temperature": np.array(self.temperature)}
+        own["reference grips"] = np.full(len(self.run.facts["references"]), self.grips)
         counts = {"outcomes": len(self.outcomes["outcome weights"]), "halved": int(self.halved)}
         return buffers | own | self.outcomes, sizes | counts
 

@@ -59,14 +59,14 @@ def reference_window(run: Run, state: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def reach(run: Run, state: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """How far apart (d, 1) actions from the reference window typically take the states, if each is kept up."""
+    """How far apart (steps, d, 1) actions from the reference window take the states, if each is kept up."""
     positions = centre[:, None] + scale[:, None] * np.random.default_rng(0).standard_normal((len(centre), _PUSHES))
     states, spreads = np.tile(state, _PUSHES), []
     for time in range(run.steps):
         given = {"all states": states, "action position": positions}
         states = run.call("pushed", given, {"paths": _PUSHES, "step": time})["value"]
         spreads.append(np.sort(np.abs(states - np.roll(states, 1, axis=1)))[:, _PUSHES // 2])
-    return np.sort(np.where(np.isfinite(spreads), spreads, 0), axis=0)[len(spreads) // 2, :, None]
+    return np.where(np.isfinite(spreads), spreads, 0)[..., None]
 
 
 def _at(run: Run, number: int, key: str, points: np.ndarray) -> np.ndarray:

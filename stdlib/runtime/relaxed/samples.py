@@ -61,9 +61,10 @@ class Samples:
         self._shaken = (moves[:, 1, :, 0] != moves[:, 0, :, 0]).any(axis=1).tolist()  # as the first path shows
         self._frames: dict[bool, list[Frame]] = {}
 
-    def mixed(self, other: Samples) -> Samples:
+    def mixed(self, other: Samples, period: int = 4) -> Samples:
+        """Half the paths of each. Samples that were mixed with a shorter period keep both their kinds."""
         count = min(self.moves.shape[-1], other.moves.shape[-1])
-        moves = np.where(np.arange(count) % 4 < 2, self.moves[..., :count], other.moves[..., :count])
+        moves = np.where(np.arange(count) % period < period // 2, self.moves[..., :count], other.moves[..., :count])
         return Samples(self._run, moves, self._reach)
 
     def _where_logs(self, function: Callable[[np.ndarray], np.ndarray], points: np.ndarray) -> np.ndarray:
@@ -170,7 +171,7 @@ def _knees(run: Run, landings: np.ndarray, arrivals: np.ndarray) -> np.ndarray:
     least, most, ends = landings.min(axis=(0, 2)), landings.max(axis=(0, 2)), np.abs(landings[-1]) + 1e-300
     skewed = (_skew(ends) > 0.15) & (np.abs(_skew(np.log(ends))) < 0.7 * _skew(ends))
     suited = run.facts["proportional"] | (arrivals[..., sound] == landings).all(axis=(0, 2))
-    return np.where(suited & (least > 0) & (skewed | (most > 3 * least)), least / 1000, 0)
+    return np.where(suited & run.facts["may warp"] & (least > 0) & (skewed | (most > 3 * least)), least / 1000, 0)
 
 
 def _skew(rows: np.ndarray) -> np.ndarray:

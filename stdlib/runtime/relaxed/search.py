@@ -10,14 +10,18 @@ import numpy as np
 from ..device import Paths
 from ..earlier import misfit, nearest_knots, require_same
 from ..errors import SolveError, located
+from .grips import loosened
 from .law import TRAINING, Engine, LawRollouts, Step
 from .samples import CALM, Samples
 from .sweeps import Laws, backward, forward
+from .tables import Effort
 from .tuning import Tuner
 
 _MOST_ITERATIONS, _PATIENCE = 30, 6
 _SWEEP_BUDGET = 2e10  # arithmetic operations
 _ALIKE = 0.02  # a change in the objective that leaves the laws much as they were
+_USED_UP = 0.02  # of the most that actions change a state
+_EXTREME = 4.0  # scales of the reference window
 _FORM_OF_LAW = ("coordinates", "separable", "gaussian", "continuous")
 
 
@@ -56,11 +60,14 @@ class Search:
     def __init__(self, tuner: Tuner, first: Step, entropy: float, duration: float, reach: np.ndarray) -> None:
         self._tuner, self._first, self._entropy, self._duration = tuner, first, entropy, duration
         self._run, self._paths = tuner.engine.run, tuner.engine.run.options.get("paths", 1024)
-        self._reach, steps = reach, [first] * self._run.steps
+        self._reach, steps = np.sort(reach, axis=0)[len(reach) // 2], [first] * self._run.steps
+        used_up = (reach[-1] < _USED_UP * reach.max(axis=0)) & (reach.argmax(axis=0) < len(reach) // 2)
+        self._exhausts = bool(used_up.any())
+        self._reach = np.where(used_up, reach.max(axis=0), self._reach)
         moves, journey = forward(tuner.engine, steps, self._paths, self._unkicked(tuner.engine, steps))
         self._last = self.best = Trial(tuner.engine, steps, Samples(self._run, moves, reach), journey.steadied(CALM))
         self.history: list[tuple[float, int]] = []  # each iteration's objective and paths
-        self._resumed = False
+        self._resumed, self._grips = False, tuner.engine.grips
         self._spare: Samples | None = None
         self._laws: Laws | None = None  # of the last iteration
         self._tuned = math.nan  # the objective when the clouds were last tuned afresh
@@ -81,11 +88,13 @@ class Search:
         if forms[0] != forms[1]:
             raise misfit("its basis or its kind of law is another")
         assert earlier.engine
-        engine = replace(self._tuner.engine, temperature=self._entropy or earlier.engine.temperature)
+        fits = not self._entropy and np.size(earlier.engine.grips) == len(run.facts["references"])
+        grips = earlier.engine.grips if fits else self._grips
+        engine = replace(self._tuner.engine, temperature=self._entropy or earlier.engine.temperature, grips=grips)
         steps = [earlier.steps[n] for n in nearest_knots(run.steps, len(earlier.steps))]
         trial = self._trial(engine, steps, self._unkicked(engine, steps))
         if trial.sound:
-            self._last = self.best = trial
+            self._last, self.best, self._grips = trial, trial, grips
         self._resumed = trial.sound
         return self._resumed
 
@@ -93,10 +102,11 @@ class Search:
         """Whether the objective settled."""
         planned, samples = self._run.options.get("iterations"), self.best.samples
         converged, stalled = False, 0
+        extremes = self._at_extremes() if self._exhausts and planned != 0 else None
         while len(self.history) < (_MOST_ITERATIONS if planned is None else planned):
             before, best, begun = self._last, self.best, self.begun
             try:
-                trial = self._iterate(samples)
+                trial = self._iterate(samples if not extremes else samples.mixed(extremes, 8) if begun else extremes)
             except SolveError:
                 self._require_finite_paths()
                 raise
@@ -108,15 +118,20 @@ class Search:
                 self.best, self._spare, samples = trial, samples, trial.samples
             else:  # the new laws left the states that they were fitted on, so the next are fitted on both
                 converged, samples = False, samples.mixed(trial.samples)
+            if (
+                not self._entropy
+                and trial is self.best
+                and (grips := loosened(trial.engine, trial.steps, trial.samples)) is not None
+            ):
+                self._grips, self._laws, converged, stalled = grips, None, False, 0
             if planned is None and (converged or stalled >= _PATIENCE):
                 break
         return converged or (planned is None and self._wanders_little())
 
     def _iterate(self, samples: Samples) -> Trial:
         best, temperature = self.best, self._entropy or self._vanishing()
-        engine = (
-            best.engine if best.engine.temperature == temperature else replace(best.engine, temperature=temperature)
-        )
+        if (engine := best.engine).temperature != temperature or engine.grips is not self._grips:
+            engine = replace(engine, temperature=temperature, grips=self._grips)
         alike = self._last is best and abs(best.mean - self._tuned) <= _ALIKE * best.size
         self._laws = backward(replace(self._tuner, engine=engine), samples, self._first, self._laws if alike else None)
         trial = self._trial(engine, self._laws.steps, best.samples)
@@ -125,6 +140,18 @@ class Search:
 
     def _unkicked(self, engine: Engine, steps: list[Step]) -> Samples:
         return Samples(self._run, forward(engine, steps, 256, None)[0], self._reach)
+
+    def _at_extremes(self) -> Samples:
+        """If random actions soon use up a state, such as a right to stop, these paths show what saving it gains."""
+        engine, first = self._tuner.engine, self._first
+        pinned = replace(first, effort=Effort(2 * engine.shape.probes), scale=1e-6 * first.scale)
+        low, high = (
+            [replace(pinned, centre=first.centre + side * first.scale)] * self._run.steps
+            for side in (-_EXTREME, _EXTREME)
+        )
+        sizing = self._unkicked(engine, low).mixed(self._unkicked(engine, high))
+        moves = (forward(engine, steps, self._paths, sizing)[0] for steps in (low, high))
+        return Samples.mixed(*(Samples(self._run, each, self._reach) for each in moves))
 
     def _trial(self, engine: Engine, steps: list[Step], sizing: Samples) -> Trial:
         if not self.begun and "paths" not in self._run.options:
