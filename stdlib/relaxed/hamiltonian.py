@@ -82,7 +82,10 @@ class Hamiltonian:
             for _ in range(read(state).size)
         ]
         self.warps = any(self.may_warp) and not problem.basis
-        self.value = Value(problem, self.warps)
+        costs = [problem.running, problem.terminal]
+        curved = has_poles(costs, self.states) or any(node.op == "exp" for node in graph.dependents(costs, self.states))
+        self.grows = curved and not problem.basis
+        self.value = Value(problem, self.warps, self.grows)
         supports = {b: s for law in problem.action_references for b, s in zip(law.controls, law.supports, strict=True)}
         self.domains = {c.buffer: intersection(c.domain, supports[c.buffer]) for c in problem.controls}
         self.chart = Chart(list(self.domains.items()))

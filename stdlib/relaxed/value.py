@@ -23,8 +23,11 @@ def _warped(x: Node, knee: Node) -> Node:
 class Value:
     """A combination of the spec's basis, or else a quadratic plus smoothed kinks along some directions."""
 
-    def __init__(self, problem: Problem, warps: bool) -> None:
-        """With `warps`, a state may be measured on a scale that is logarithmic beyond its "value knee"."""
+    def __init__(self, problem: Problem, warps: bool, grows: bool) -> None:
+        """With `warps`, a state may be measured on a scale that is logarithmic beyond its "value knee".
+
+        With `grows`, there is an exponential too.
+        """
         self.size = size = state_vector(problem).size
         self.point = Buffer("landing point", (size,), Level.PATH)
         self._knees = shared("value knee", size) if warps else None
@@ -44,6 +47,9 @@ class Value:
                 add, shared("value slope", size), matmul(shared("value half curvature", size, size), z)
             )
             self._value = add(inner(slopes, z), inner(shared("value weights", "features"), self.kinks))
+            if grows:
+                power = apply("exp", inner(shared("value rates", size), z))
+                self._value = add(self._value, mul(shared("value of exponential").node, power))
         self._gradient = Gradient(self._value, [self.point]).array(self.point)
 
     def at(self, point: Array) -> Node:

@@ -82,6 +82,8 @@ class Engine:
         own = {"window centre": step.centre, "window scale": step.effort.reach * step.scale}
         own |= {"first damping": np.array(step.damping), "the temperature": np.array(self.temperature)}
         own["reference grips"] = np.full(len(self.run.facts["references"]), self.grips)
+        if self.run.facts["grows"]:  # for a fit that has no exponential
+            own |= {"value rates": np.zeros(len(self.run.facts["may warp"])), "value of exponential": np.zeros(())}
         counts = {"outcomes": len(self.outcomes["outcome weights"]), "halved": int(self.halved)}
         return buffers | own | self.outcomes, sizes | counts
 

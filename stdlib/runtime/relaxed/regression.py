@@ -13,6 +13,7 @@ from ..device import Paths
 from ..model import Values
 from ..numpy_ops import Tensor
 from ..run import Run
+from .exponential import exponential
 from .kinks import bends, candidates
 from .least_squares import FewStates, Goal, ManyStates, on_basis
 from .samples import DESIGN_SAMPLES, Samples
@@ -82,6 +83,7 @@ class Regression:
         self._rounding, self.choices = float(np.finfo(precision).eps), dict[int, Choice]()
         self._choice = self._chosen(np.zeros((0, len(samples.knees))), np.zeros(0), warped=False)
         self._uses = 0  # that the present choice has left
+        self._may_grow = run.facts["grows"]
 
     def _chosen(self, directions: np.ndarray, offsets: np.ndarray, warped: bool) -> Choice:
         facts, kinks = self._run.facts, {"value directions": directions, "value offsets": offsets}
@@ -94,6 +96,8 @@ class Regression:
 
     def fit(self, time: int, targets: Targets) -> Fit | None:
         """It is None if too few of the targets are finite."""
+        if self._may_grow and (grown := self._exponential(time, targets)):
+            return grown
         lasting = None if self._choice.bearable else self._choice  # while one is close enough, none can be better
         choice = self._choice if self._uses else self._earlier.get(time, lasting)
         found = self._fitted(time, targets, choice, False) if choice else None
@@ -109,24 +113,38 @@ class Regression:
         self.choices[time] = self._choice
         return found.fit if found else None
 
+    def _exponential(self, time: int, targets: Targets) -> Fit | None:
+        """It is tried from the last step back, until it first fails."""
+        warped = bool(self._samples.knees.any())
+        z, slopes = self._standardised(time, targets, warped, targets.points.shape[1])
+        if not slopes.any():
+            return None
+        self._may_grow = (found := exponential(z, slopes)) is not None
+        if not found:
+            return None
+        own = {"value of exponential": np.array(found[0]), "value rates": found[1]}
+        buffers = nothing(self._run, len(z)).buffers | self._samples.frames(warped)[time].buffers | own
+        return Fit(buffers, 0, math.sqrt(np.square(slopes).sum(axis=0).mean()))
+
+    def _standardised(self, time: int, targets: Targets, warped: bool, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The sound ones of the first `count` points and their adjoints, in units of the samples' spread."""
+        samples, points = self._samples, targets.points[:, :count].astype(float)
+        adjoints = self._run.device.to_numpy(targets.adjoints[..., :count]).mean(axis=1)
+        kept = samples.near(time, points) & np.isfinite(adjoints).all(axis=0)
+        points, adjoints = points[:, kept], adjoints[:, kept]
+        frame, knees = samples.frames(warped)[time], samples.knees[:, None]
+        scale = 1 / frame.buffers["value inverse scale"][:, None]
+        stretch = np.where(knees > 0, np.hypot(points, knees), 1) if warped else 1
+        centred = (samples.warped(points) if warped else points) - frame.buffers["value centre"][:, None]
+        return centred / scale, adjoints * stretch * scale
+
     def _proposed(self, time: int, targets: Targets) -> Choice | None:
         """All kinks that may serve. States with a knee go on a logarithmic scale, unless a quadratic fits."""
-        samples, points = self._samples, targets.points[:, :DESIGN_SAMPLES].astype(float)
-        adjoints = self._run.device.to_numpy(targets.adjoints[..., :DESIGN_SAMPLES]).mean(axis=1)
-        if not (kept := samples.near(time, points) & np.isfinite(adjoints).all(axis=0)).any():
+        z, slopes = self._standardised(time, targets, warped := False, DESIGN_SAMPLES)
+        if not z.size:
             return None
-        points, adjoints = points[:, kept], adjoints[:, kept]
-
-        def standardised(warped: bool) -> tuple[np.ndarray, np.ndarray]:
-            frame, knees = samples.frames(warped)[time], samples.knees[:, None]
-            scale = 1 / frame.buffers["value inverse scale"][:, None]
-            stretch = np.where(knees > 0, np.hypot(points, knees), 1) if warped else 1
-            centred = (samples.warped(points) if warped else points) - frame.buffers["value centre"][:, None]
-            return centred / scale, adjoints * stretch * scale
-
-        z, slopes = standardised(warped := False)
-        if samples.knees.any() and np.trace(bends(z, slopes)) > _NEARLY_AFFINE * slopes.var(axis=1).sum():
-            z, slopes = standardised(warped := True)
+        if self._samples.knees.any() and np.trace(bends(z, slopes)) > _NEARLY_AFFINE * slopes.var(axis=1).sum():
+            z, slopes = self._standardised(time, targets, warped := True, DESIGN_SAMPLES)
         return self._chosen(*candidates(z, slopes, targets.points.shape[1]), warped)
 
     def _sums(self, time: int, targets: Targets, choice: Choice) -> Values:
