@@ -330,6 +330,18 @@ def test_a_right_to_stop_is_saved_though_random_actions_would_use_it_up():
     assert r.converged and close(r.objective, best)
 
 
+def test_mertons_investor_holds_the_same_share_at_any_wealth():
+    r = compiled("""
+        state X = 500000
+        control share in [0, 1]
+        noise W
+        entropy 0
+        horizon 30 steps 60
+        dX = X * (0.02 + 0.05 * share) dt + 0.2 * share * X dW
+        reward terminal = -X^(-2)""").solve("relaxed", paths=1024, eval_paths=1024)
+    assert r.converged and r.policy(15, [[3e5], [1e6], [3e6]]) == pytest.approx(0.05 / 0.2**2 / 3, rel=0.05)
+
+
 def test_options_are_obeyed_and_a_seed_repeats():
     solver, seen = compiled(SCALAR), []
     r = solver.solve("relaxed", iterations=3, paths=256, eval_paths=500, particles=8, step=0.7, callback=seen.append)

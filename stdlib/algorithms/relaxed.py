@@ -89,7 +89,10 @@ def plan(problem: Problem, target: Target) -> Plan:
     facts = {
         **rollout_facts(idle),
         **host_facts(model),
-        **{name: getattr(model, name) for name in ("separable", "gaussian", "warps", "grows", "proportional", "steered")},
+        **{
+            name: getattr(model, name)
+            for name in ("separable", "gaussian", "warps", "grows", "proportional", "steered")
+        },
         "may warp": model.may_warp,
         "quick": quick is not None,
         "continuous": problem.continuous,

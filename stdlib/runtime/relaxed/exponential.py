@@ -9,7 +9,8 @@ import numpy as np
 
 _FLATTEST = 0.02  # rate, below which a quadratic does as well
 _NOISIEST = 0.5  # of an adjoint, as a share of itself
-_UNSEEN, _SIGNIFICANT = 2e-4, 10.0  # a misfit that is harmless, and one in noise variances that is real
+_UNSEEN, _MOST_UNSEEN = 2e-4, 0.05  # a misfit that is let pass, as a share of the adjoint
+_SIGNIFICANT = 10  # noise variances
 
 
 def exponential(z: np.ndarray, slopes: np.ndarray) -> tuple[float, np.ndarray] | None:
@@ -28,5 +29,6 @@ def exponential(z: np.ndarray, slopes: np.ndarray) -> tuple[float, np.ndarray] |
     shapes = np.vstack([affine.T, z * z, np.abs(z), np.tanh(2 * z)]).T
     explained = shapes @ np.linalg.lstsq(shapes, misses.T)[0]
     noise, misfit = np.square(misses.T - explained).sum() / count, np.square(explained).sum() / count
-    allowed = _UNSEEN**2 + _SIGNIFICANT * noise * shapes.shape[1] / count
+    harmless = min(_UNSEEN * np.exp(2 * np.abs(rates).sum()), _MOST_UNSEEN)  # the steeper, the worse kinks would do
+    allowed = harmless**2 + _SIGNIFICANT * noise * shapes.shape[1] / count
     return (weight, rates) if noise < _NOISIEST**2 and misfit <= allowed else None

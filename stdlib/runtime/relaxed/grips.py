@@ -25,15 +25,22 @@ def loosened(engine: Engine, steps: Sequence[Step], samples: Samples) -> np.ndar
     if not states:
         return None
 
-    def actions(grips: np.ndarray) -> np.ndarray:
-        other = replace(engine, grips=grips)
-        return np.nan_to_num(np.hstack([other.at(t, steps[t], x)["mean action"] for t, x in states.items()]))
-
     grips = np.full(len(engine.run.facts["references"]), engine.grips)
-    held = actions(grips)
-    sizes = np.abs(held).mean(axis=1) + 1e-12
-    sways = np.array(
-        [(np.abs(actions(grips * (1 - own / 2)) - held).mean(axis=1) / sizes).max() for own in np.eye(len(grips))]
-    )
-    swaying = (sways > _SWAY) & (grips > _WEAKEST)
-    return np.where(swaying, grips * _SWAY / 10 / sways.clip(_SWAY, 1), grips) if swaying.any() else None
+    found = {time: engine.at(time, steps[time], x, "detailed") for time, x in states.items()}
+    held = np.hstack([each["mean action"] for each in found.values()])
+    sizes, ends = np.abs(np.nan_to_num(held)).mean(axis=1) + 1e-12, np.cumsum([x.shape[1] for x in states.values()])
+
+    def costs(actions: np.ndarray) -> np.ndarray:
+        parts = zip(found, np.split(actions, ends[:-1], axis=1), strict=True)
+        return np.hstack([engine.call("q", t, steps[t], found[t], all_actions=own)["value"] for t, own in parts])
+
+    def sway(law: int) -> float:
+        """It is 0 for an action that changes no cost, which would otherwise be set loose for ever."""
+        other = replace(engine, grips=np.where(np.arange(len(grips)) == law, grips / 2, grips))
+        moved = np.hstack([other.at(time, steps[time], x)["mean action"] for time, x in states.items()])
+        shares = np.abs(np.nan_to_num(moved - held)).mean(axis=1) / sizes
+        matters = shares.max() > _SWAY and (costs(np.where(shares[:, None] > _SWAY, moved, held)) < costs(held)).any()
+        return float(shares.max()) if matters and grips[law] > _WEAKEST else 0.0
+
+    sways = np.array([sway(law) for law in range(len(grips))])
+    return np.where(sways > 0, grips * _SWAY / 10 / sways.clip(_SWAY, 1), grips) if sways.any() else None

@@ -46,12 +46,14 @@ class Trial:
         """The objective's scale. A large constant in the cost must not hide the part that actions change."""
         return min(abs(self.mean), 10 * max(step.fit.size for step in self.steps)) if self.sound else 0.0
 
+    def noise(self, other: Trial) -> float:
+        """The standard error of the difference between two objectives."""
+        both = self.sound and other.sound
+        return float((self.objectives - other.objectives).std()) / len(self.objectives) ** 0.5 if both else 0.0
+
     def slack(self, other: Trial) -> float:
         """A difference between two objectives that is not worth another iteration."""
-        if not (self.sound and other.sound):
-            return 0.0
-        noise = float((self.objectives - other.objectives).std()) / len(self.objectives) ** 0.5
-        return 2e-4 * self.size + min(noise, 1e-3 * self.size)
+        return 2e-4 * self.size + min(self.noise(other), 1e-3 * self.size) if self.sound and other.sound else 0.0
 
 
 class Search:
@@ -113,8 +115,9 @@ class Search:
             self._record(trial, planned)
             slack = trial.slack(best) if begun else math.inf
             stalled = 0 if not begun or trial.mean < best.mean - slack else stalled + 1
-            if trial.mean <= best.mean + slack:
-                converged = begun and trial.sound and abs(trial.mean - before.mean) <= trial.slack(before)
+            converged = begun and trial.sound and abs(trial.mean - before.mean) <= trial.slack(before)
+            # Laws that have come to rest do not yield to earlier ones that may only have been lucky.
+            if trial.mean <= best.mean + max(slack, 2 * trial.noise(best) if converged else 0):
                 self.best, self._spare, samples = trial, samples, trial.samples
             else:  # the new laws left the states that they were fitted on, so the next are fitted on both
                 converged, samples = False, samples.mixed(trial.samples)
@@ -150,8 +153,10 @@ class Search:
             for side in (-_EXTREME, _EXTREME)
         )
         sizing = self._unkicked(engine, low).mixed(self._unkicked(engine, high))
-        moves = (forward(engine, steps, self._paths, sizing)[0] for steps in (low, high))
-        return Samples.mixed(*(Samples(self._run, each, self._reach) for each in moves))
+        one, other = (
+            Samples(self._run, forward(engine, each, self._paths, sizing)[0], self._reach) for each in (low, high)
+        )
+        return one.mixed(other)
 
     def _trial(self, engine: Engine, steps: list[Step], sizing: Samples) -> Trial:
         if not self.begun and "paths" not in self._run.options:

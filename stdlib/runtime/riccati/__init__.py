@@ -41,29 +41,29 @@ def _finite(matrices: Matrices, result: Result) -> Result:
     require_room(4 * matrices.run.steps * path_width(matrices.run.facts) ** 2)  # a gain for each step
     run, blocks, feedback = matrices.run, matrices.blocks(), _idle(matrices, matrices.run.steps)
     best = plain = idle = terminal = matrices.terminal()
-    halving = Halving(matrices, feedback, terminal) if run.facts["halves"] else None
     largest = abs(np.vdot(terminal, matrices.initial_moments))  # of the terms that make up the value
-    for steps in reversed(blocks):
-        stage = matrices.stages(steps)
-        for piece in reversed(halving.pieces(steps) if halving else [steps]):
-            own = feedback[piece.start : piece.stop]
-            found = sweeps.optimise(stage, best, own)
-            best = _step_by_step(run, stage, best, piece, own) if found is None else found
-            if halving:
-                halving.follow(piece)
-        plain = sweeps.evaluate(stage, feedback, plain, steps) if stage.heat else best
-        idle = sweeps.coast(stage, idle, len(steps))
-        largest += len(steps) * max(map(abs, stage.cost[..., 0, 0].flat))
-        run.watch.check()
-    value, fine, blur = _at_start(matrices, plain), halving.form() if halving else None, 0.0
+    with Halving(matrices, feedback, terminal) if run.facts["halves"] else contextlib.nullcontext() as halving:
+        for steps in reversed(blocks):
+            stage = matrices.stages(steps)
+            for piece in reversed(halving.pieces(steps) if halving else [steps]):
+                own = feedback[piece.start : piece.stop]
+                found = sweeps.optimise(stage, best, own)
+                best = _step_by_step(run, stage, best, piece, own) if found is None else found
+                if halving:
+                    halving.follow(piece)
+            plain = sweeps.evaluate(stage, feedback, plain, steps) if stage.heat else best
+            idle = sweeps.coast(stage, idle, len(steps))
+            largest += len(steps) * max(map(abs, stage.cost[..., 0, 0].flat))
+            run.watch.check()
+        value, fine, blur = _at_start(matrices, plain), halving.form() if halving else None, 0.0
     if largest > _MOST_CANCELLED * abs(value.mean):
         best, plain = refined(matrices, feedback, largest)
         value, blur = _at_start(matrices, plain), 1e-13 * largest
         if halving:
-            halving = Halving(matrices, feedback, terminal)
-            for steps in reversed(blocks):
-                halving.follow(steps)
-            fine = halving.form()
+            with Halving(matrices, feedback, terminal) as halving:
+                for steps in reversed(blocks):
+                    halving.follow(steps)
+                fine = halving.form()
     bias = _at_start(matrices, fine - plain) if fine is not None and are_finite(fine) else None
     bias = bias if bias and abs(bias.mean) >= blur else None
     policy = Policy.of(matrices, feedback)

@@ -36,9 +36,14 @@ class Halving:
     def __init__(self, matrices: Matrices, feedback: Feedback, terminal: np.ndarray) -> None:
         self._fine, self._feedback, self._form = matrices.retimed(halved(matrices.run)), feedback, terminal
         self._pending: Future[np.ndarray] | None = None
-        self._helper = (
-            ThreadPoolExecutor(1) if is_helped(matrices.run) else None
-        )  # its thread ends when this object does
+        self._helper = ThreadPoolExecutor(1) if is_helped(matrices.run) else None
+
+    def __enter__(self) -> Halving:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._helper:
+            self._helper.shutdown()
 
     def pieces(self, steps: range) -> list[range]:
         """In which to find the feedback of a block. Steps that differ come in short blocks as it is."""
