@@ -190,6 +190,13 @@ def test_far_from_the_origin_and_in_odd_units():
     assert far.value.mean == pytest.approx(near.value.mean, rel=1e-8)
 
 
+def test_an_average_cost_does_not_depend_on_a_far_start():
+    result = solve(
+        "state x = 0\ncontrol u\nnoise W\nhorizon inf\ndx = u dt + 0.01 dW\ncost running = (x - 1e7)^2 + u^2"
+    )
+    assert result.value.mean == pytest.approx(1e-4, rel=1e-9)
+
+
 def test_a_stiff_penalty_acts_as_a_constraint_until_rounding_hides_the_rest():
     solver = ctlc.compile(
         source="""

@@ -107,22 +107,26 @@ def _step_by_step(run: Run, stage: Stage, value: np.ndarray, steps: range, found
 def _endless(matrices: Matrices, result: Result) -> Result:
     run, stage = matrices.run, matrices.stage(0)
     dt = run.dt if run.facts["stepped"] else 1.0
+
+    def without_entropy(stage: Stage) -> stationary.Stationary:
+        return stationary.evaluate(stage, stationary.optimal(stage).feedback)
+
+    def idle(stage: Stage) -> stationary.Stationary:
+        return stationary.evaluate(stage, _idle(matrices, 1)[0])
+
     try:
         best = stationary.optimal(stage)
         plain = stationary.evaluate(stage, best.feedback) if stage.heat else best
+        objective = _estimate(matrices, best, stationary.optimal)
+        value = _estimate(matrices, plain, without_entropy) if stage.heat else objective
     except Unbounded:
         raise _unbounded(run, "") from None
     except stationary.Unstable:
         message = "the system is not stabilisable: under every policy, a state that the cost depends on fails to settle"
         hint = "let a control reach that state, lessen the noise that multiplies it, discount more, or end the horizon"
         raise SolveError(located(run.facts["horizon"], message, hint)) from None
-
-    def estimate(found: stationary.Stationary) -> Estimate:
-        average = found.average
-        return _at_start(matrices, found.value) if average is None else Estimate(run.facts["sign"] * average / dt, 0.0)
-
     with contextlib.suppress(stationary.Unstable):
-        result = replaced(result, baseline=estimate(stationary.evaluate(stage, _idle(matrices, 1)[0])))
+        result = replaced(result, baseline=_estimate(matrices, idle(stage), idle))
     policy, rates = Policy.of(matrices, best.feedback[None]), stationary.rates(stage, best.feedback)
     step = 0.01 / (np.abs(rates).max() or 1) if stage.instant else 1.0
     settling = 1 / (step * min(-rates.real[rates.real < 0], default=0.1))
@@ -144,8 +148,21 @@ def _endless(matrices: Matrices, result: Result) -> Result:
         paths and stage.instant
     )
     h = Quadratic(run, matrices.centre, run.facts["sign"] * best.value)
-    result = replaced(result, paths=paths, value=estimate(plain), objective=estimate(best), reports=reports)
+    result = replaced(result, paths=paths, value=value, objective=objective, reports=reports)
     return replaced(result, warnings=warnings, policy=policy, simulate=endless.simulate, h=h.values, grad_h=h.gradients)
+
+
+def _estimate(
+    matrices: Matrices, found: stationary.Stationary, solve: Callable[[Stage], stationary.Stationary]
+) -> Estimate:
+    """An average is found again about the place of rest, since from a far start it is a small difference."""
+    run = matrices.run
+    if found.average is None:
+        return _at_start(matrices, found.value)
+    if (rest := stationary.rest(matrices.stage(0), found.feedback)).any():
+        found = solve(matrices.about(matrices.centre + rest).stage(0))
+    assert found.average is not None
+    return Estimate(run.facts["sign"] * found.average / (run.dt if run.facts["stepped"] else 1.0), 0.0)
 
 
 def _idle(matrices: Matrices, steps: int) -> Feedback:

@@ -64,6 +64,14 @@ def moments(stage: Stage, feedback: Feedback) -> np.ndarray:
     return found
 
 
+def rest(stage: Stage, feedback: Feedback) -> np.ndarray:
+    """Where the mean of the states that the cost depends on comes to rest, without discounting."""
+    loop = _closed(stage, feedback)
+    into, onto = _seen(loop)
+    seen = _mapped(loop, into, onto)
+    return into[1:, 1:] @ np.linalg.lstsq(_gap(seen, _linear_parts(seen)[0]), seen.move[1:, 0])[0]
+
+
 def rates(stage: Stage, feedback: Feedback) -> np.ndarray:
     """The eigenvalues of the mean's motion, as rates of growth per step or unit of time."""
     found = np.linalg.eigvals(closed(stage, feedback).move[1:, 1:]).astype(complex)
