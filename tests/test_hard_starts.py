@@ -18,7 +18,8 @@ def solved(source, **options):
 
 
 def test_a_put_in_the_money_is_not_exercised_at_once():
-    result = solved("""
+    put = """
+        param strike = 40
         state S = 36
         state alive = 1
         control exercise in [0, 1]
@@ -27,13 +28,14 @@ def test_a_put_in_the_money_is_not_exercised_at_once():
         discount factor exp(-0.006)
         next S = S * exp(0.004 + 0.2 * sqrt(0.1) * z)
         next alive = alive * (1 - exercise)
-        reward running = alive * exercise * (40 - S)
-    """)
+        reward running = alive * exercise * (strike - S)
+    """
     logs, values = np.linspace(-2, 2, 2001), np.zeros(2001)
     for _ in range(11):
         held = np.interp(logs + 0.004, logs, gaussian_filter1d(values, 0.2 * 0.1**0.5 / 0.002))
         values = np.maximum(40 - 36 * np.exp(logs), np.exp(-0.006) * held)
-    assert result.value.mean == pytest.approx(values[1000], rel=0.007)
+    for options in ({}, {"iterations": 2000}, {"start": solved(put, params={"strike": 50})}):
+        assert solved(put, **options).value.mean == pytest.approx(values[1000], rel=0.007)
 
 
 def test_a_store_that_starts_empty_learns_to_hold():
@@ -150,3 +152,53 @@ def test_quotes_that_set_the_rates_of_jumps():
         reward terminal = profit - 0.2 * q
     """)
     assert result.value.mean == pytest.approx(40 / 1.5 * np.exp(-1 - 1.5 * 0.2), rel=0.015)
+
+
+def test_a_store_whose_constraints_hold_at_a_start_that_costs_nothing():
+    result = solved("""
+        state level = 0
+        control buy in [-1e4, 1e4]
+        horizon 48
+        next level = level + buy
+        reward running = -(50 + 25 * sin(t / 4) + 10 * sin(t)) * buy
+        constraint running level >= 0
+        constraint running level <= 4e4
+    """)
+    times, sums = np.arange(48), np.tri(48)
+    prices, room = 50 + 25 * np.sin(times / 4) + 10 * np.sin(times), np.repeat([4e4, 0], 48)
+    best = optimize.linprog(prices, np.vstack([sums, -sums]), room, bounds=(-1e4, 1e4))
+    assert result.value.mean == pytest.approx(-best.fun, rel=1e-4)
+
+
+def test_a_choice_among_regimes():
+    result = solved("""
+        state x = 2
+        control regime[3] in simplex
+        noise shock ~ normal(0, 0.5)
+        horizon 16
+        next x = 0.95 * x + dot(regime, [0, 0.6, -0.8]) + shock
+        cost running = x^2 + dot(regime, [0, 0.5, 0.7])
+    """)
+    xs, pushes, values = np.linspace(-7, 7, 701), np.linspace(-0.8, 0.6, 71)[:, None], np.zeros(701)
+    for _ in range(16):
+        ahead = np.interp(0.95 * xs + pushes, xs, gaussian_filter1d(values, 25))
+        values = xs**2 + (np.maximum(pushes * 0.5 / 0.6, -pushes * 0.7 / 0.8) + ahead).min(axis=0)
+    assert result.value.mean == pytest.approx(values[450], rel=0.01)
+
+
+def test_a_little_noise_adds_little_to_the_cost_of_a_swing_up():
+    result = solved(
+        """
+        state q = 0
+        state p = 0
+        control u in [-2.5, 2.5]
+        noise W
+        horizon 8 steps 160
+        next q = q + 0.05 * (p + 0.05 * (u - 9.81 * sin(q) - 0.1 * p))
+        dp = (u - 9.81 * sin(q) - 0.1 * p) dt + 0.1 dW
+        cost running = 1 + cos(q) + 0.01 * u^2
+        """,
+        paths=64,
+        eval_paths=1024,
+    )
+    assert result.value.mean < 7.9  # a dynamic programme on a grid gives 7.5, and one more swing costs over 8.7

@@ -99,10 +99,10 @@ def _network_facts(problem: Problem) -> list[dict[str, Any]]:
     facts, position, states = [], 0, [state.buffer for state in problem.states]
     starts = dict(zip(states, itertools.accumulate((read(each).size for each in states), initial=0), strict=False))
     for control in problem.controls:
-        size, ball = read(control.buffer).size, bool(control.domain and control.domain.radius)
+        size, kind = read(control.buffer).size, control.domain and control.domain.kind
         if control.policy is None:
             place = {"size": size, "position": position, "sources": [starts[s] for s in sources(problem, control)]}
-            facts.append({"flag": smooth_flag(control), "ball": ball, **place})
+            facts.append({"flag": smooth_flag(control), "ball": kind == "ball", "simplex": kind == "simplex", **place})
         position += size
     return facts
 

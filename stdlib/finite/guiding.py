@@ -24,7 +24,7 @@ _held = functools.partial(apply, "held")
 
 def can_guide(loop: ClosedLoop) -> bool:
     problem, controls = loop.problem, loop.network.controls if loop.network else []
-    boxed = any(control.domain and control.domain.low for control in controls)
+    boxed = any(control.domain and not control.domain.radius for control in controls)
     return bool(boxed and not problem.weights and (problem.start_draws or problem.step_draws))
 
 

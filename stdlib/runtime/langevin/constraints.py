@@ -23,6 +23,7 @@ from .warm_start import kicked
 
 _STIFFNESS = 20  # times the cost's own curvature
 _FAR = 10  # moderate changes in the cost
+_MOST_SCOUTINGS = 8
 _ROUNDING = 1e-9
 _GROUPS, _WORK = 8, 4e9
 _TOLERANCE, _TOLERANCE_WITHOUT_NOISE = 5e-4, 1e-6  # of the change that a moderate move makes in a constraint
@@ -65,7 +66,32 @@ class Constraints:
         self._worst, self._culprit = math.inf, self._all[0]
         self._stalls = 0  # rounds in a row in which a large miss did not shrink
         _widen_units(search)
-        run, here = search.run, self._excesses(search.point, 1)[0]
+        self._stiffen()
+
+    def scout(self, descend: Callable[[Search], None]) -> None:
+        """A start may cost far less than the optimum gains, and penalties scaled to it would be walls.
+
+        For as long as a short descent raises the stakes, the search starts again with penalties scaled to those.
+        """
+        search = self._search
+        for _ in range(_MOST_SCOUTINGS):
+            start = search.saved()
+            descend(search)
+            unpenalised = search.saved()
+            unpenalised.point, unpenalised.gain = changed(search.point, idle_penalties(search.run)), 0.0
+            unpenalised.measure()
+            if not _FAR * self._change < (stakes := unpenalised.moderate_change()) < math.inf:
+                return
+            search.restore(start)
+            search.point = changed(search.point, idle_penalties(search.run))
+            search.least_change, search.first_units = stakes, {}
+            refresh(search)
+            self._stiffen()
+
+    def _stiffen(self) -> None:
+        """Scales each penalty by what a moderate move does to its constraint."""
+        search = self._search
+        run, here, self._change = search.run, self._excesses(search.point, 1)[0], search.moderate_change()
         nearby = [self._excesses(changed(search.point, kicked(search, 1.0)), 1)[0] for _ in range(4)]
         for each in self._all:
             name = each["name"]
@@ -75,7 +101,7 @@ class Constraints:
                 scale > 0, scale, np.abs(here[name]).max(axis=0) + (not here[name].any())
             )
             duration = run.dt * max(1, run.steps / 4) if each["running"] else 1
-            stiffness = _STIFFNESS * search.moderate_change() / (np.where(scale > 0, scale, 1) ** 2 * duration)
+            stiffness = _STIFFNESS * self._change / (np.where(scale > 0, scale, 1) ** 2 * duration)
             search.point = changed(search.point, {f"{name} stiffness": stiffness})
 
     def enforce(self, descend: Callable[[Search], None], rounds: int, share: float, slack: float = 1) -> None:

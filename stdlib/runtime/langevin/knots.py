@@ -9,6 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from ..earlier import nearest_knots
+from ..finite.law import rollouts_of
+from ..finite.rollouts import Rollouts
 from .flow import flow
 from .network import OFFSET, PER_KNOT, add_neurons, output_box
 from .search import Search, changed
@@ -46,6 +48,18 @@ def borrow_from_neighbours(search: Search) -> None:
             if gains.mean() > 2 * gains.std() / math.sqrt(gains.size):
                 search.point, costs = point, after
     search.measure()
+
+
+def shortened(point: Rollouts, steps: int) -> Rollouts:
+    """The same policy, which has a knot for each step, on a shorter horizon."""
+    buffers = point.buffers | {name: point.buffers[name][:steps] for name in PER_KNOT}
+    return rollouts_of(point.run.with_timing(steps=steps), buffers, {**point.sizes, "knots": steps})
+
+
+def with_knots_of(whole: Rollouts, part: Rollouts, last: int) -> Rollouts:
+    """The knots at the end of a short horizon let go, so the rest of the whole one copies an earlier `last`."""
+    knots = np.minimum(np.arange(whole.run.steps), last)
+    return changed(whole, part.buffers | {name: part.buffers[name][knots] for name in PER_KNOT})
 
 
 def move_to(search: Search, knots: int, neurons: int, extra: int = 0) -> bool:

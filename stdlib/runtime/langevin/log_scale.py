@@ -6,24 +6,23 @@ ones. And measured in deviations, a widely spread state is hundreds of them out 
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from .network import GAIN, SCALE
 from .search import Search, changed
+from .warm_start import short_descent
 
 _WIDE = 0.5  # the deviation of a state's logarithm
 _PATHS, _PATHS_COMPARED = 128, 4096
 
 
-def start_without_feedback(search: Search, descend: Callable[[Search], None]) -> None:
+def start_without_feedback(search: Search) -> None:
     """Finds the actions' level, then their feedback: on the logarithms of wide states, unless that is surely worse."""
     search.open_loop = True
-    descend(search)
+    short_descent(search)
     search.open_loop = False
     level, wide = search.saved(), _is_widely_spread(search)
-    descend(search)
+    short_descent(search)
     if wide.any():
         plain = search.saved()
         search.restore(level)
@@ -31,7 +30,7 @@ def start_without_feedback(search: Search, descend: Callable[[Search], None]) ->
         search.point = changed(search.point, {SCALE: np.where(wide, -1.0, scale), GAIN: gain * ~wide})
         search.measure()
         if np.isfinite(search.value):
-            descend(search)
+            short_descent(search)
         in_logs = search.saved()
         search.restore(plain)
         search.keep_if_better(in_logs, _PATHS_COMPARED)

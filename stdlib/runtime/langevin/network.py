@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -98,6 +100,19 @@ def output_box(point: Rollouts) -> tuple[np.ndarray, np.ndarray]:
     return np.where(smooth, -np.inf, settings[f"{OFFSET} low"]), np.where(smooth, np.inf, settings[f"{OFFSET} high"])
 
 
+def outputs_of_controls(point: Rollouts) -> list[tuple[dict[str, Any], slice]]:
+    """Each control of the network, with its part of the output."""
+    controls = point.run.facts["network"]
+    ends = itertools.accumulate((control["size"] for control in controls), initial=0)
+    return list(zip(controls, itertools.starmap(slice, itertools.pairwise(ends)), strict=True))
+
+
+def on_simplex(point: Rollouts) -> np.ndarray:
+    """Which outputs are the logarithms of shares."""
+    controls = point.run.facts["network"]
+    return np.repeat([each["simplex"] for each in controls], [each["size"] for each in controls])
+
+
 def spread_units(search: Search) -> None:
     """Sets the units of the whole network from that of its output."""
     buffers = search.point.buffers
@@ -162,11 +177,9 @@ def _return_to_box(point: Rollouts, buffers: Values, raw: np.ndarray) -> Box:
 
 def _return_to_balls(point: Rollouts, buffers: Values, raw: np.ndarray, actions: np.ndarray) -> None:
     """Shrinks an output that lies outside its ball on every path, where no gradient would bring it back."""
-    start = 0
-    for control in point.run.facts["network"]:
-        own, among_all = (slice(first, first + control["size"]) for first in (start, control["position"]))
-        start = own.stop
+    for control, own in outputs_of_controls(point):
         if control["ball"]:
+            among_all = slice(control["position"], control["position"] + control["size"])
             kept = np.nan_to_num(
                 np.linalg.norm(actions[:, among_all], axis=1) / np.linalg.norm(raw[:, own], axis=1), nan=1
             )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,8 +15,9 @@ from ..finite.rollouts import RECORDINGS, Rollouts
 from ..run import Run
 from .constraints import idle_penalties
 from .first_size import sized
+from .knots import shortened, with_knots_of
 from .lures import LURES
-from .network import OFFSET, PER_KNOT, affine, output_box
+from .network import OFFSET, affine, output_box, outputs_of_controls
 from .references import References
 from .resume import moved_to, resume
 from .search import Box, Search, changed
@@ -83,17 +83,11 @@ def _start_network(search: Search) -> None:
 
 def _mostly_idle(point: Rollouts, idle: Rollouts) -> Rollouts:
     """Takes back each control that a finite cost does not need."""
-    for own in _outputs(point):
+    for _, own in outputs_of_controls(point):
         offset = point.buffers[OFFSET].copy()
         offset[:, own] = idle.buffers[OFFSET][:, own]
         point = calmer if _is_finite(calmer := changed(point, {OFFSET: offset})) else point
     return point
-
-
-def _outputs(point: Rollouts) -> list[slice]:
-    """The part of the network's output that belongs to each control."""
-    ends = itertools.accumulate((control["size"] for control in point.run.facts["network"]), initial=0)
-    return list(itertools.starmap(slice, itertools.pairwise(ends)))
 
 
 def _off_plateau(idle: Rollouts, middle: Rollouts) -> Rollouts:
@@ -119,7 +113,7 @@ def _constant_outputs(low: np.ndarray, high: np.ndarray) -> Iterator[np.ndarray]
 def _off_singular_bounds(point: Rollouts) -> Rollouts:
     """Makes a control stay inside its box if the cost or its slope is infinite on the edge, as with log or sqrt."""
     low, high = output_box(point)
-    for control, own in zip(point.run.facts["network"], _outputs(point), strict=True):
+    for control, own in outputs_of_controls(point):
         if any(_is_singular(point, own, edge[own], inward) for edge, inward in ((low, 1), (high, -1))):
             flagged = replace(point, sizes={**point.sizes, control["flag"]: 1})
             starts = (changed(flagged, {OFFSET: _inside(point, own, least)}) for least in _SMALL_SIZES)
@@ -165,30 +159,22 @@ def _is_singular(point: Rollouts, own: slice, edge: np.ndarray, inward: int) -> 
 
 def _lengthen_horizon(search: Search) -> None:
     """Tames paths that blow up without feedback, by solving on the longest horizon that they survive, repeatedly."""
-    whole, solved = search.point, 0
-    run, steps = whole.run, whole.run.steps
-    quiet = replace(run, options={**run.options, "iterations": 300}, callback=None)
+    run, steps, solved = search.run, search.run.steps, 0
+    whole = replace(search.point, run=replace(run, options={**run.options, "iterations": 300}, callback=None))
     for _ in range(_MOST_EXTENSIONS):
-
-        def shortened(count: int, point: Rollouts = whole) -> Rollouts:
-            buffers = point.buffers | {name: point.buffers[name][:count] for name in PER_KNOT}
-            return rollouts_of(quiet.with_timing(steps=count), buffers, {**point.sizes, "knots": count})
-
         count = steps
-        while count > solved and not _is_finite(shortened(count)):
+        while count > solved and not _is_finite(shortened(whole, count)):
             count = solved + (count - solved) // 2
         if count == steps:
-            search.point = whole
+            search.point = replace(whole, run=run)
         if count in (solved, steps):
             return
         # The last steps before a blow-up are too wild to learn from.
         solved += max(1, (count - solved) * 2 // 3)
-        part = Search(shortened(solved), search.bounds | {OFFSET: output_box(whole)}, search.rng)
+        part = Search(shortened(whole, solved), search.bounds | {OFFSET: output_box(whole)}, search.rng)
         part.measure()
         if run.facts["random"]:
             warm_start(part, until=1)
         else:
             solve_without_noise(part)
-        # Without a terminal cost the last knots let go, so the rest of the horizon copies an earlier one.
-        knots = np.minimum(np.arange(steps), solved * 2 // 3)
-        whole = changed(whole, part.point.buffers | {name: part.point.buffers[name][knots] for name in PER_KNOT})
+        whole = with_knots_of(whole, part.point, last=solved * 2 // 3)

@@ -12,6 +12,7 @@ import numpy as np
 from . import euler
 from .bang_bang import GUIDED, is_bang_bang, settle, try_starts
 from .barrier import search_again
+from .calm import is_nearly_calm, start_without_noise
 from .constraints import Constraints
 from .flow import flow
 from .heat import Heat
@@ -24,9 +25,10 @@ from .search import Search
 from .space import DifferenceSpace, ShakenSpace, Space
 from .trust import find_trouble
 from .units import refresh
-from .warm_start import descend_without_noise, solve_learn_values, solve_without_noise, warm_start
+from .warm_start import descend_without_noise, short_descent, solve_learn_values, solve_without_noise, warm_start
 
 _NEURONS = 32
+_MANY = 1000  # iterations; fewer leave too few for each start
 _MOST_DIFFERENCED = 24  # entries
 
 
@@ -68,21 +70,38 @@ class _Phase:
     slack: float = 1.0  # tolerances within which the constraints must hold
 
 
+def _is_free(search: Search, heat: Heat | None) -> bool:
+    """Whether the search may try other places than its start."""
+    plain, enough = search.run.options.get("scheme") == "euler", search.planned is None or search.planned >= _MANY
+    return enough and not (plain or search.resumed or search.history or heat)
+
+
+def _has_exact_gradient(search: Search, heat: Heat | None, kind: type[Space]) -> bool:
+    """That of the cost on fixed paths, which a line search needs."""
+    law = search.run.facts["law"]
+    return kind in GUIDED and not (search.run.options.get("scheme") == "euler" or heat or (law and law["distances"]))
+
+
 def _descend(search: Search, heat: Heat | None, kind: type[Space], constraints: Constraints | None) -> None:
-    for phase in _phases(search, heat, kind, constrained=bool(constraints)):
+    free = _is_free(search, heat)
+    if constraints and free and _has_exact_gradient(search, heat, kind):
+        with search.portion(1 / 4):
+            constraints.scout(short_descent)
+    for phase in _phases(search, heat, kind, bool(constraints), explores=free and bool(search.run.facts["network"])):
         if constraints:
             constraints.enforce(phase.descend, phase.rounds, phase.share, phase.slack)
         else:
             phase.descend(search)
 
 
-def _phases(search: Search, heat: Heat | None, kind: type[Space], constrained: bool) -> Iterator[_Phase]:
+def _phases(
+    search: Search, heat: Heat | None, kind: type[Space], constrained: bool, explores: bool
+) -> Iterator[_Phase]:
     """Each is run before the next is chosen."""
     facts, options = search.run.facts, search.run.options
     plain = options.get("scheme") == "euler"
-    explores = facts["network"] and search.planned is None and not (search.resumed or search.history or heat)
-    # A line search needs the exact gradient of the cost on fixed paths.
-    if kind in GUIDED and not (plain or heat or (facts["law"] and facts["law"]["distances"])):
+    polishes = search.resumed and search.planned is None and math.isinf(search.run.watch.seconds_left())
+    if _has_exact_gradient(search, heat, kind):
         if not facts["random"]:
             yield _Phase(solve_without_noise, 1, 1 / 3)
             if explores and never_stops(search):
@@ -90,13 +109,14 @@ def _phases(search: Search, heat: Heat | None, kind: type[Space], constrained: b
                 yield _Phase(descend_without_noise, 1)
             yield from [_Phase(descend_without_noise, 20)] * constrained
             return
-        briefly = functools.partial(warm_start, until=1, restarts=0)
         if explores and any(facts["grows by factors"]):
-            yield _trial(functools.partial(start_without_feedback, descend=briefly))
-        yield _Phase(briefly if constrained else warm_start, 8, 1 / 3, slack=20)
+            yield _trial(start_without_feedback)
+        yield _Phase(short_descent if constrained else warm_start, 8, 1 / 3, slack=20)
         if not (facts["network"] or facts["weights"]):
             yield _Phase(solve_learn_values)
             return
+        if explores and is_nearly_calm(search):
+            yield _trial(start_without_noise)
     if search.run.watch.used() >= 1:
         return
     if explores and never_stops(search):
@@ -106,8 +126,10 @@ def _phases(search: Search, heat: Heat | None, kind: type[Space], constrained: b
         refresh(search)
     if explores and kind not in GUIDED:
         yield _trial(functools.partial(start_with_few_knots, kind=kind))
-    elif explores and facts["guides"] and is_bang_bang(search):
-        yield _trial(functools.partial(try_starts, kind=kind))
+    elif (explores or polishes) and kind in GUIDED and facts["guides"] and is_bang_bang(search):
+        search.guided = True
+        if explores or search.spread <= 1e-6 * abs(search.value):  # a policy that treats all paths alike may be stuck
+            yield _trial(functools.partial(try_starts, kind=kind))
         if not constrained:
             yield _Phase(functools.partial(settle, kind=kind))
             return

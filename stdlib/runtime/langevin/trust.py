@@ -114,7 +114,9 @@ class Slopes:
         line, paths = random_line(search), search.fresh(_PATHS)
         ends = [[line(sign * step).outputs(paths)["path cost"] for sign in (1, -1)] for step in _STEPS]
         own, true = ((above - below) / (2 * step) for (above, below), step in zip(ends, _STEPS, strict=True))
-        usable = np.isfinite(own + true)
+        self.mismatch = self.excess = 0.0
+        if not (usable := np.isfinite(own + true)).any():
+            return
         own, true = own[usable], true[usable]
         floor = 1e-2 * search.moderate_change() + 1e-7 * np.abs(ends[0][0][usable]).mean()  # curvature, and rounding
         self.mismatch = float(np.abs(own - true).mean() / (np.abs(true).mean() + floor))

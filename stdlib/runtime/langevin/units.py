@@ -10,7 +10,7 @@ import numpy as np
 
 from ..finite.rollouts import Rollouts
 from .law_space import priced
-from .network import OFFSET, spread_units, standardise
+from .network import OFFSET, on_simplex, spread_units, standardise
 from .search import Search, changed
 
 Line = Callable[[float], Rollouts]  # the point some units along a direction
@@ -26,7 +26,8 @@ def find_units(search: Search) -> None:
     facts, point = search.run.facts, search.point
     paths = search.fresh(_PROBE_PATHS)
     here = point.outputs(paths)["path cost"]
-    finite = np.isfinite(here)
+    if not (finite := np.isfinite(here)).any() and search.probed:
+        return
     rounding, wanted = 1e-13 * np.abs(here[finite]).mean(), search.moderate_change()
 
     def change(name: str, direction: np.ndarray, step: float) -> float:
@@ -43,6 +44,8 @@ def find_units(search: Search) -> None:
     for name, shape in shapes.items():
         low, high = search.bounds.get(name, (-math.inf, math.inf))
         widths = np.broadcast_to(np.subtract(high, low), point.buffers[name].shape).reshape(-1, *shape).max(axis=0)
+        if name == OFFSET:  # a longer step would leave a share too small to have a gradient
+            widths = np.where(on_simplex(point), 2.0, widths)
         units = np.array(search.probed.get(name, np.ones(shape)))
         for group in _groups(shape, [each["size"] for each in facts["network"]] if name == OFFSET else None):
             longest = widths[group].max() / 2 or 1.0

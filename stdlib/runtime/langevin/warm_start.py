@@ -15,7 +15,7 @@ from ..device import Paths
 from ..finite.rollouts import Rollouts
 from ..model import Values
 from .law_space import FixedCrowdSpace
-from .network import OFFSET
+from .network import OFFSET, on_simplex
 from .quasi_newton import minimise
 from .search import Search, changed
 from .space import Space
@@ -23,6 +23,7 @@ from .units import refresh
 
 KINK_WIDTHS = "kink widths"
 _KINK_SHARES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5)  # of the typical distance from a kink, within which it is rounded off
+_LOG_SHARES = (1, 2, 3, 5)  # the furthest from zero that the outputs for a simplex may go
 _PATHS, _MOST_PATHS = 512, 1 << 18
 _ROUND, _LONGEST_ROUND, _ROUND_WITHOUT_NOISE = 30, 240, 1000  # iterations, after which units are found again
 _EXACT = 1e-10  # the relative gain at which a search without noise stops
@@ -44,6 +45,8 @@ def solve_without_noise(search: Search) -> None:
 
 
 def descend_without_noise(search: Search) -> None:
+    if search.run.facts["network"] and on_simplex(search.point).any():
+        _approach_corners(search)
     kinks = [f"kink {number}" for number in range(search.run.facts["kinks"])]
     if kinks:
         refresh(search)
@@ -66,6 +69,18 @@ def descend_without_noise(search: Search) -> None:
             search.accept(point, found)
         resting = found.gain <= (search.tolerance() / 100 if kinks else 1e4 * _exact_tolerance(search, search.value))
         search.converged = found.gain <= 10 * search.tolerance()
+
+
+def _approach_corners(search: Search) -> None:
+    """A share near zero has no gradient to bring it back, so shares are let near it by degrees."""
+    incumbent, shares = search.saved(), on_simplex(search.point)
+    for reach in _LOG_SHARES:
+        refresh(search)
+        low, high = search.bounds[OFFSET]
+        search.bounds[OFFSET] = np.where(shares, -reach, low), np.where(shares, reach, high)
+        search.point = one_round(search, search.fresh(1), _ROUND_WITHOUT_NOISE, 1, 1e-6)[-1]
+    search.bounds[OFFSET] = low, high
+    search.keep_if_better(incumbent, 1)
 
 
 def warm_start(search: Search, until: float = _SHARE, restarts: int = 2) -> None:
@@ -94,6 +109,14 @@ def warm_start(search: Search, until: float = _SHARE, restarts: int = 2) -> None
     limit = min(until, search.used() + _SHARE_OF_KICKS)
     for kick in _KICKS[:restarts] if search.planned is None and not search.resumed else ():
         _restart(search, kick, descend, limit)
+
+
+def short_descent(search: Search) -> None:
+    if search.run.facts["random"]:
+        warm_start(search, until=1, restarts=0)
+    else:
+        search.point = one_round(search, search.fresh(1), _LONGEST_ROUND, 1)[-1]
+        search.measure()
 
 
 def solve_learn_values(search: Search) -> None:
