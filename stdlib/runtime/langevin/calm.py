@@ -44,7 +44,7 @@ def is_nearly_calm(search: Search) -> bool:
 def start_without_noise(search: Search) -> None:
     """Learns feedback around the best plan for one path, if that beats the policy by more than the noise explains."""
     point = search.point
-    run = _CalmRun(**{field.name: getattr(search.run, field.name) for field in fields(Run)} | {"callback": None})
+    run = replace(_CalmRun(**{field.name: getattr(search.run, field.name) for field in fields(Run)}), callback=None)
     calm = replace(point, run=run, sizes={**point.sizes, "extra noise": -10})
     recorded = calm.record(search.fresh(2))
     if not math.isclose(*recorded["path cost"]):  # only normal draws can be turned off
