@@ -110,10 +110,13 @@ class Constraints:
         with search.portion(share):
             for left in range(rounds, 0, -1):
                 search.measure()
+                gain = search.gain
                 with search.portion(min(1, 2 / left)):
                     descend(search)
                 if search.run.watch.stopped:  # what an unfinished descent misses says nothing of the multipliers
                     self._worst = math.inf
+                    break
+                if slack > 1 and search.gain == gain:  # nor does a rough one that found no better point
                     break
                 self._update()
                 self._refuse_if(self._stalls >= 3)

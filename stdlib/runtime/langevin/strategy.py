@@ -65,7 +65,7 @@ class _Phase:
     """A descent, and how it alternates with updates of the multipliers where there are constraints."""
 
     descend: Callable[[Search], None]
-    rounds: int = 6
+    rounds: int = 10
     share: float = 1.0  # of what is left to spend
     slack: float = 1.0  # tolerances within which the constraints must hold
 
