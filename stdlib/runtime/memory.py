@@ -13,7 +13,7 @@ import numpy as np
 
 from .errors import SolveError
 
-ADVICE = "use fewer steps, paths or particles, or smaller arrays"
+_ADVICE = "use fewer steps, paths or particles, or smaller arrays"
 _ALWAYS_FIT = 1 << 24  # numbers; launches that are smaller pay nothing for the check
 _USABLE_SHARE = 0.8
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -26,7 +26,11 @@ def require_room(numbers: int, precision: str = "float64") -> None:
     size, usable = numbers * np.dtype(precision).itemsize, _USABLE_SHARE * min(_limits())
     if size > usable:
         amounts = f"it needs {size / 2**30:,.1f} GiB, and may use {usable / 2**30:,.1f} GiB"
-        raise SolveError(f"there is not enough memory for this run: {amounts}; {ADVICE}")
+        raise SolveError(f"there is not enough memory for this run: {amounts}; {_ADVICE}")
+
+
+def out_of_memory(error: MemoryError) -> SolveError:
+    return SolveError(f"there is not enough memory for this run ({error}); {_ADVICE}")
 
 
 def path_width(facts: Mapping[str, Any]) -> int:

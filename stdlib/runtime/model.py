@@ -11,8 +11,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from . import numpy_ops
-from .errors import Place, SolveError, SpecError, located
-from .memory import ADVICE, require_room
+from .errors import Place, SpecError, located
+from .memory import out_of_memory, require_room
 
 Values = dict[str, np.ndarray]
 Generated = Callable[[Any, Mapping[str, Any], Mapping[str, Any]], dict[str, Any]]  # (xp, buffers, integers)
@@ -45,7 +45,7 @@ def evaluate(function: Generated, values: Mapping[str, Any], sizes: Mapping[str,
     try:
         return function(numpy_ops, values, sizes or {})
     except MemoryError as error:
-        raise SolveError(f"there is not enough memory for this run ({error}); {ADVICE}") from None
+        raise out_of_memory(error) from None
 
 
 @dataclass(frozen=True)

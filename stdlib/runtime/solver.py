@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .errors import SolveError, SpecError, located
+from .errors import SpecError, located
 from .inspection import Inspected
+from .memory import out_of_memory
 from .model import Model, SolveLine, Values, evaluate, read_data, unknown
 from .options import COMMON, Rule, positive
 from .result import Result, replaced
@@ -131,9 +132,7 @@ class Solver:
                 result = driver.solve(replaced(run, device=opened), *arguments)
                 return run.signed(result, stopped=watch.stopped, warnings=watch.warnings() + result.warnings)
         except MemoryError as error:
-            raise SolveError(
-                f"there is not enough memory for this run; use fewer steps or particles ({error})"
-            ) from None
+            raise out_of_memory(error) from None
 
     def load_result(self, path: File, *, device: str | None = None) -> Result:
         """Reads a result that was saved from this same spec."""

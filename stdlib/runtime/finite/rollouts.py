@@ -11,6 +11,7 @@ import numpy as np
 
 from ..device import Paths
 from ..errors import UNDEFINED, Place, SolveError, SpecError, located
+from ..memory import out_of_memory
 from ..model import Values
 from ..options import COMMON
 from ..policy import Formula
@@ -183,9 +184,12 @@ class Rollouts:
             raise SpecError(f"paths and seed must be whole numbers; one of them is not {wanted}") from None
         world = replace(self, run=self.run.with_params(params), sizes={**self.sizes, "whole paths": 1})
         facts, steps = world.run.facts, world.run.steps
-        with np.errstate(all="ignore"):
-            recorded = world.record(chosen)
-            world.require_finite(recorded, chosen)
+        try:
+            with np.errstate(all="ignore"):
+                recorded = world.record(chosen)
+                world.require_finite(recorded, chosen)
+        except MemoryError as error:
+            raise out_of_memory(error) from None
 
         def by_name(key: str, declared: Declared, rows: int) -> Values:
             return dict(zip((name for name, _, _ in declared), _pieces(recorded, key, declared, rows), strict=True))
