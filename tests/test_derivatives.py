@@ -160,6 +160,7 @@ def test_the_sweep_gives_the_gradient_of_the_paths_cost(name):
     sweep, shapes, trained = sweeper(SWEPT[name])
     draw = np.random.default_rng(2).normal
     point = {each: 0.6 * draw(size=shape) for each, shape in shapes.items()}
+    point |= {each: np.abs(point[each]) for each in point.keys() & {"policy scale"}}  # a negative one means logarithms
     gradients = sweep(point)
     for each in trained:
         move = draw(size=shapes[each])
