@@ -14,6 +14,7 @@ from ..finite.sensitivities import Entry, by_entry, sensitivities
 from ..model import Values
 from ..result import Estimate, Result
 from ..run import Run
+from .network import stays_inside
 
 _OFFSET, _GAIN, _OUTPUTS = "policy offset", "policy gain", "policy c"
 _RESOLVED_CHANGE = 0.02  # of the value: well above the accuracy of a search
@@ -52,10 +53,10 @@ def _carried(point: Rollouts, run: Run) -> Rollouts:
     for name, _, _ in (*facts["learned"], *facts["weights"]):
         stretch, shift = _between_boxes(name, old, new)
         buffers[name] = stretch * buffers[name] + shift
-    if network := facts["network"]:
+    if facts["network"]:
         stretch, shift = _between_boxes(_OFFSET, old, new)
         # An output that only approaches its bounds is already measured from them.
-        relative = np.repeat([point.sizes[each["flag"]] for each in network], [each["size"] for each in network]) > 0
+        relative = stays_inside(point)
         radii = [each.call("radii")["radii"] for each in (point.run, run)]
         stretch = np.where(relative, 1, stretch) * np.where(radii[0] > 0, radii[1] / radii[0], 1)
         buffers[_OFFSET] = stretch * buffers[_OFFSET] + np.where(relative, 0, shift)

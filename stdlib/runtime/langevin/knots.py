@@ -12,7 +12,7 @@ from ..earlier import nearest_knots
 from ..finite.law import rollouts_of
 from ..finite.rollouts import Rollouts
 from .flow import flow
-from .network import OFFSET, PER_KNOT, add_neurons, output_box
+from .network import OFFSET, add_neurons, at_knots, output_box
 from .search import Search, changed
 from .space import Space
 from .units import refresh
@@ -42,7 +42,7 @@ def borrow_from_neighbours(search: Search) -> None:
     for knot, side in itertools.product(reversed(range(knots)), (1, -1)):
         if 0 <= knot + side < knots and search.used() < 1:
             lenders = np.where(np.arange(knots) == knot, knot + side, np.arange(knots))
-            point = changed(search.point, {name: search.point.buffers[name][lenders] for name in PER_KNOT})
+            point = changed(search.point, at_knots(search.point, lenders))
             gains = costs - (after := point.cost_samples(paths).mean(axis=0))
             search.spend(paths, 1 / 3)
             if gains.mean() > 2 * gains.std() / math.sqrt(gains.size):
@@ -52,21 +52,20 @@ def borrow_from_neighbours(search: Search) -> None:
 
 def shortened(point: Rollouts, steps: int) -> Rollouts:
     """The same policy, which has a knot for each step, on a shorter horizon."""
-    buffers = point.buffers | {name: point.buffers[name][:steps] for name in PER_KNOT}
+    buffers = point.buffers | at_knots(point, slice(steps))
     return rollouts_of(point.run.with_timing(steps=steps), buffers, {**point.sizes, "knots": steps})
 
 
 def with_knots_of(whole: Rollouts, part: Rollouts, last: int) -> Rollouts:
     """The knots at the end of a short horizon let go, so the rest of the whole one copies an earlier `last`."""
     knots = np.minimum(np.arange(whole.run.steps), last)
-    return changed(whole, part.buffers | {name: part.buffers[name][knots] for name in PER_KNOT})
+    return changed(whole, part.buffers | at_knots(part, knots))
 
 
 def move_to(search: Search, knots: int, neurons: int, extra: int = 0) -> bool:
     """`extra` is tenths of extra noise. Returns whether the cost is finite there."""
     point = search.point
-    nearest = nearest_knots(knots, point.sizes["knots"])
-    buffers = point.buffers | {name: point.buffers[name][nearest] for name in PER_KNOT}
+    buffers = point.buffers | at_knots(point, nearest_knots(knots, point.sizes["knots"]))
     search.point = replace(point, buffers=buffers, sizes={**point.sizes, "knots": knots, "extra noise": extra})
     search.bounds[OFFSET] = output_box(search.point)
     search.measure()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -95,8 +96,7 @@ def _reach(search: Search, paths: Paths, recorded: Values) -> np.ndarray:
 
 def output_box(point: Rollouts) -> tuple[np.ndarray, np.ndarray]:
     """The range of the network's output outside which the action no longer changes."""
-    settings, network = point.run.call("settings"), point.run.facts["network"]
-    smooth = np.repeat([point.sizes[each["flag"]] for each in network], [each["size"] for each in network]) > 0
+    settings, smooth = point.run.call("settings"), stays_inside(point)
     return np.where(smooth, -np.inf, settings[f"{OFFSET} low"]), np.where(smooth, np.inf, settings[f"{OFFSET} high"])
 
 
@@ -109,8 +109,22 @@ def outputs_of_controls(point: Rollouts) -> list[tuple[dict[str, Any], slice]]:
 
 def on_simplex(point: Rollouts) -> np.ndarray:
     """Which outputs are the logarithms of shares."""
+    return _by_output(point, lambda control: control["simplex"])
+
+
+def stays_inside(point: Rollouts) -> np.ndarray:
+    """Which outputs give actions that approach their bounds and never reach them."""
+    return _by_output(point, lambda control: point.sizes[control["flag"]] > 0)
+
+
+def _by_output(point: Rollouts, test: Callable[[dict[str, Any]], bool]) -> np.ndarray:
     controls = point.run.facts["network"]
-    return np.repeat([each["simplex"] for each in controls], [each["size"] for each in controls])
+    return np.repeat([test(each) for each in controls], [each["size"] for each in controls])
+
+
+def at_knots(point: Rollouts, knots: np.ndarray | slice) -> Values:
+    """The network's coefficients at some knots."""
+    return {name: point.buffers[name][knots] for name in PER_KNOT}
 
 
 def spread_units(search: Search) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..earlier import misfit, nearest_knots, require_same
 from ..finite.rollouts import Rollouts
-from .network import LIMIT, PER_KNOT
+from .network import LIMIT, at_knots
 from .search import Search, changed
 
 _PATHS_COMPARED = 4096
@@ -33,7 +33,7 @@ def moved_to(search: Search, earlier: Rollouts) -> Rollouts:
     buffers |= {name: earlier.buffers[name][knots] for name, _, _ in facts["weights"]}
     buffers = {name: np.array(np.clip(values, *search.bounds[name])) for name, values in buffers.items()}
     if flags:
-        buffers |= {name: earlier.buffers[name][knots] for name in PER_KNOT} | {LIMIT: np.array(math.inf)}
+        buffers |= at_knots(earlier, knots) | {LIMIT: np.array(math.inf)}
     return replace(changed(point, buffers), sizes={**point.sizes, **sizes})
 
 
